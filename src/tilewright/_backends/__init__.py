@@ -1,0 +1,1 @@
+"""The back ends. `base.py` says what the runtime asks of one."""

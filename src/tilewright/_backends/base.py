@@ -1,0 +1,67 @@
+"""What the runtime asks of a back end."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from tilewright._ir import Function
+
+Grid = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one block of a compiled kernel takes. Zero where the target has no such thing."""
+
+    registers: int = 0
+    spill_bytes: int = 0
+    shared_bytes: int = 0
+    threads: int = 0
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A fast path that the compiler took or declined, and why."""
+
+    file: str
+    line: int
+    message: str
+    declined: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The result of compiling: plain data, which the disk cache stores."""
+
+    source: str = ""
+    binary: bytes = b""
+    resources: Resources = Resources()
+    remarks: tuple[Remark, ...] = ()
+    #: Whatever else `Backend.load` needs, in JSON's types.
+    interface: dict[str, Any] = field(default_factory=dict)
+
+
+class ArrayArgument(NamedTuple):
+    """Strides count elements. An axis of extent 1 has stride 1 if it is the unit axis, and otherwise 0."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+Argument = ArrayArgument | bool | int | float
+#: Called with a grid that is not empty, one argument for each parameter of the function, and a stream handle.
+Launcher = Callable[[Grid, Sequence[Argument], int], None]
+
+
+class Backend(Protocol):
+    def fingerprint(self) -> str:
+        """Everything outside Tilewright's own source that affects `compile`: the target, the tool versions."""
+
+    def compile(self, function: Function) -> Artifact:
+        """Takes the front end's IR, runs whichever passes it wants on a copy, and needs no device."""
+
+    def load(self, function: Function, artifact: Artifact, device: int) -> Launcher: ...

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: the target tables, the prelude, NVRTC and the driver."""

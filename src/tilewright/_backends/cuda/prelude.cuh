@@ -1,0 +1,172 @@
+// The hardware, as generated code sees it. The emulator defines the same names in plain C++.
+// Shared memory is addressed by u32. Floats narrower than 32 bits travel as their bits.
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#define TW_FN __device__ __forceinline__
+#define TW_UNROLL _Pragma("unroll")
+#define TW_ROLLED _Pragma("unroll 1")
+#define TW_AT(line_index)
+#define TW_KERNEL(name, threads, resident_blocks) \
+  extern "C" __global__ void __launch_bounds__(threads, resident_blocks) name(const __grid_constant__ Params params)
+
+struct alignas(64) TensorMap { u8 bytes[128]; };
+
+// ---- Threads and blocks
+
+TW_FN u32 thread_index() { return threadIdx.x; }
+TW_FN u32 block_index(int axis) { return axis == 0 ? blockIdx.x : axis == 1 ? blockIdx.y : blockIdx.z; }
+TW_FN u32 block_count() { return gridDim.x; }
+
+TW_FN void sync_warp() { __syncwarp(); }
+TW_FN void sync_threads(u32 barrier, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory"); }
+TW_FN void arrive_threads(u32 barrier, u32 threads) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory"); }
+TW_FN u32 shuffle_xor_word(u32 word, u32 lanes) { return __shfl_xor_sync(~0u, word, lanes); }
+TW_FN u32 shuffle_word(u32 word, u32 lane) { return __shfl_sync(~0u, word, lane); }
+template <int COUNT> TW_FN void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> TW_FN void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+// Counts 0, 1, ..., last and starts again, so a launch that draws last + 1 times leaves the counter ready.
+__device__ u32 tw_tile_counters[1024];
+TW_FN u32 draw_tile(i32 counter, u32 last) { return atomicInc(&tw_tile_counters[counter], last); }
+
+// ---- Memory. T is a scalar or a Words<N>, and addresses are aligned to its size.
+
+template <int N> struct alignas(4 * N) Words { u32 word[N]; };
+template <class T> TW_FN T load_global(const void* address) { return *(const T*)address; }
+template <class T> TW_FN void store_global(void* address, T value) { *(T*)address = value; }
+
+TW_FN u32 shared_base() {
+  extern __shared__ __align__(1024) u8 shared_memory[];
+  return __cvta_generic_to_shared(shared_memory);
+}
+template <class T> TW_FN T load_shared(u32 address) { return *(const T*)__cvta_shared_to_generic(address); }
+template <class T> TW_FN void store_shared(u32 address, T value) { *(T*)__cvta_shared_to_generic(address) = value; }
+
+// Four 8x8 matrices of 16-bit elements. Lane l gives the address of row l % 8 of matrix l / 8.
+#define TW_MATRIX_MOVES(SUFFIX, MODIFIER)                                                                       \
+  TW_FN void load_matrices##SUFFIX(u32* w, u32 address) {                                                       \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 {%0, %1, %2, %3}, [%4];"                 \
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(address) : "memory");                   \
+  }                                                                                                             \
+  TW_FN void store_matrices##SUFFIX(u32 address, const u32* w) {                                                \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" MODIFIER ".shared.b16 [%0], {%1, %2, %3, %4};"                 \
+                 ::"r"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");                        \
+  }
+TW_MATRIX_MOVES(, "")
+TW_MATRIX_MOVES(_transposed, ".trans")
+
+// Relaxed, and atomic across the system's view of device memory; generated code adds the fences.
+TW_FN void fence_block() { asm volatile("fence.acq_rel.cta;" ::: "memory"); }
+TW_FN void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+TW_FN void fence_sys() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+// T is u32 or u64 for all of these; add also takes f32 and f64, and min and max also i32 and i64.
+#define TW_ATOMIC(NAME, BUILTIN) \
+  template <bool SYS, class T> TW_FN T atomic_##NAME(T* address, T x) { return SYS ? BUILTIN##_system(address, x) : BUILTIN(address, x); }
+TW_ATOMIC(add, atomicAdd) TW_ATOMIC(min, atomicMin) TW_ATOMIC(max, atomicMax) TW_ATOMIC(xchg, atomicExch)
+TW_ATOMIC(and, atomicAnd) TW_ATOMIC(or, atomicOr) TW_ATOMIC(xor, atomicXor)
+template <bool SYS, class T> TW_FN T atomic_cas(T* address, T expected, T x) {
+  return SYS ? atomicCAS_system(address, expected, x) : atomicCAS(address, expected, x);
+}
+#define TW_ATOMIC_ADD_16(NAME, TYPE)                                                                                  \
+  template <bool SYS> TW_FN u16 atomic_add_##NAME(u16* address, u16 x) {                                              \
+    if (SYS) asm volatile("atom.sys.global.add.noftz." TYPE " %0, [%1], %0;" : "+h"(x) : "l"(address) : "memory");    \
+    else asm volatile("atom.gpu.global.add.noftz." TYPE " %0, [%1], %0;" : "+h"(x) : "l"(address) : "memory");        \
+    return x;                                                                                                         \
+  }
+TW_ATOMIC_ADD_16(float16, "f16")
+TW_ATOMIC_ADD_16(bfloat16, "bf16")
+
+// ---- Barriers in shared memory. A phase ends when its arrivals and its expected bytes are all in.
+
+TW_FN void barrier_init(u32 barrier, u32 arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+TW_FN void barrier_arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
+TW_FN void barrier_arrive_expecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+// Passes once the phase of this parity is over. A fresh barrier passes parity 1.
+TW_FN void barrier_wait(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred p; W: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra W;}" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+// ---- Asynchronous copies
+
+// Makes this thread's writes to shared memory visible to the copy engine and the tensor cores.
+TW_FN void fence_async_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+TW_FN void fence_async() { asm volatile("fence.proxy.async;" ::: "memory"); }
+TW_FN void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+// tensor_load(to, map, barrier, coordinates...) and tensor_store(map, from, coordinates...), innermost first.
+#define TW_LIST(...) __VA_ARGS__
+#define TW_TENSOR_COPIES(RANK, PARAMETERS, SLOTS, OPERANDS)                                                           \
+  TW_FN void tensor_load(u32 to, const TensorMap& map, u32 barrier, TW_LIST PARAMETERS) {                             \
+    asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {" SLOTS "}], [%2];" \
+                 ::"r"(to), "l"(&map), "r"(barrier), TW_LIST OPERANDS : "memory");                                    \
+  }                                                                                                                   \
+  TW_FN void tensor_store(const TensorMap& map, u32 from, TW_LIST PARAMETERS) {                                       \
+    asm volatile("cp.async.bulk.tensor." RANK ".global.shared::cta.bulk_group [%1, {" SLOTS "}], [%0];"               \
+                 ::"r"(from), "l"(&map), "n"(0), TW_LIST OPERANDS : "memory");                                        \
+  }
+TW_TENSOR_COPIES("1d", (i32 a), "%3", ("r"(a)))
+TW_TENSOR_COPIES("2d", (i32 a, i32 b), "%3, %4", ("r"(a), "r"(b)))
+TW_TENSOR_COPIES("3d", (i32 a, i32 b, i32 c), "%3, %4, %5", ("r"(a), "r"(b), "r"(c)))
+TW_TENSOR_COPIES("4d", (i32 a, i32 b, i32 c, i32 d), "%3, %4, %5, %6", ("r"(a), "r"(b), "r"(c), "r"(d)))
+TW_TENSOR_COPIES("5d", (i32 a, i32 b, i32 c, i32 d, i32 e), "%3, %4, %5, %6, %7", ("r"(a), "r"(b), "r"(c), "r"(d), "r"(e)))
+TW_FN void tensor_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// All but this thread's newest PENDING groups have left shared memory, or have reached global memory.
+template <int PENDING> TW_FN void tensor_store_wait_read() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
+template <int PENDING> TW_FN void tensor_store_wait() { asm volatile("cp.async.bulk.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// Copies `valid` bytes and fills the rest of BYTES (4, 8 or 16) with zeros.
+template <int BYTES> TW_FN void copy_async(u32 to, const void* from, u32 valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(BYTES), "r"(valid) : "memory");
+}
+TW_FN void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> TW_FN void copy_wait() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// ---- Asynchronous matrix products. The instructions themselves are generated for each kernel.
+
+TW_FN void mma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+TW_FN void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> TW_FN void mma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+// Keeps the compiler from moving a register's definition or use across a fence or a wait.
+TW_FN void pin(f32& x) { asm volatile("" : "+f"(x)::"memory"); }
+TW_FN void pin(i32& x) { asm volatile("" : "+r"(x)::"memory"); }
+TW_FN void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
+
+// ---- Numbers. C's own functions (expf, fmaxf, floor, ...) serve for all that is not here.
+
+template <class To, class From> TW_FN To bit_cast(From x) {
+  static_assert(sizeof(To) == sizeof(From), "a bit cast keeps the size");
+  To y;
+  memcpy(&y, &x, sizeof y);
+  return y;
+}
+
+#define TW_UNARY(NAME, INSTRUCTION) TW_FN f32 NAME(f32 x) { asm(INSTRUCTION " %0, %0;" : "+f"(x)); return x; }
+TW_UNARY(exp2_ftz, "ex2.approx.ftz.f32")
+TW_UNARY(rsqrt_ftz, "rsqrt.approx.ftz.f32")
+TW_UNARY(sqrt_approx, "sqrt.approx.f32")
+TW_UNARY(tanh_approx, "tanh.approx.f32")
+TW_FN f32 exp_approx(f32 x) { return __expf(x); }
+TW_FN f32 div_approx(f32 x, f32 y) { return __fdividef(x, y); }
+TW_FN f32 div_approx_ftz(f32 x, f32 y) { asm("div.approx.ftz.f32 %0, %0, %1;" : "+f"(x) : "f"(y)); return x; }
+TW_FN f32 flush_to_zero(f32 x) { asm("mul.ftz.f32 %0, %0, 0f3F800000;" : "+f"(x)); return x; }
+
+// Rounding is to nearest even. `low` goes to the lower half of a pair. The 8-bit formats saturate.
+TW_FN f32 from_float16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+TW_FN u32 to_float16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
+TW_FN u32 to_bfloat16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
+TW_FN f32 from_float8_e4m3fn(u8 x) { u32 y; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(y) : "h"((u16)x)); return from_float16(y); }
+TW_FN u16 to_float8_e4m3fn_pair(f32 low, f32 high) { u16 y; asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y; }
+TW_FN u16 to_float8_e5m2_pair(f32 low, f32 high) { u16 y; asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y; }

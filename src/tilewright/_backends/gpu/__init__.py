@@ -1,0 +1,1 @@
+"""The vendor-neutral GPU compiler: Tile IR and a target table in, a plan and C++ source out."""

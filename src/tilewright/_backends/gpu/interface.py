@@ -1,0 +1,121 @@
+"""What generated GPU source expects of whoever builds and launches it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from tilewright._backends.base import Remark
+from tilewright._errors import Location
+from tilewright._ir import DType
+
+TENSOR_MAP_BYTES = 128
+#: The length of `tw_tile_counters`, which the prelude defines.
+TILE_COUNTERS = 1024
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """How the copy engine sees the array that is argument number `argument`. Axes run innermost first."""
+
+    argument: int
+    itemsize: int
+    #: Every axis of the array, the unit axis first.
+    axes: tuple[int, ...]
+    box: tuple[int, ...]
+    #: 32, 64 or 128; 0 for none.
+    swizzle_bytes: int
+
+
+@dataclass(frozen=True)
+class Field:
+    """One member of the kernel's `Params` struct.
+
+    address, extent, stride     of array `argument` (along `axis`)
+    scalar                      the value of `argument`
+    grid                        the user's grid along `axis`
+    first_block                 what to add to the hardware's block index along `axis`: a grid too large for the
+                                hardware is launched in several parts
+    counter                     an index into `tw_tile_counters` that no launch which may run at the same time uses,
+                                or -1 if there is none. The kernel leaves its counter at zero.
+    """
+
+    kind: Literal["address", "extent", "stride", "scalar", "grid", "first_block", "counter"]
+    #: A format character of the `struct` module.
+    format: str
+    argument: int = 0
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The kernel takes one struct: the tensor maps, then the fields, widest first, so that there are no gaps.
+
+    The struct's size is rounded up to 64 bytes. A persistent kernel runs on a 1-D grid of
+    `min(tiles, blocks that the device holds at once)` blocks; any other on the user's grid.
+    """
+
+    symbol: str
+    threads: int
+    shared_bytes: int
+    persistent: bool
+    tensor_maps: tuple[TensorMap, ...]
+    fields: tuple[Field, ...]
+    #: `TW_AT(i)` in the source says that what follows comes from `lines[i]`, a file and a line number.
+    lines: tuple[tuple[str, int], ...]
+
+    def location(self, index: int) -> Location:
+        return Location(*self.lines[index])
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Interface:
+        maps = [TensorMap(**m | {"axes": tuple(m["axes"]), "box": tuple(m["box"])}) for m in data["tensor_maps"]]
+        fields = [Field(**field) for field in data["fields"]]
+        lines = [(file, line) for file, line in data["lines"]]
+        return Interface(**data | {"tensor_maps": tuple(maps), "fields": tuple(fields), "lines": tuple(lines)})
+
+
+@dataclass(frozen=True)
+class MatrixCall:
+    """A matrix instruction that the source calls by `name`, and that the prelude must therefore define.
+
+    Asynchronous (wgmma), with `a` either a descriptor or four registers:
+        void name(Acc* acc, u64 a, u64 b, bool accumulate)
+        void name(Acc* acc, const u32* a, u64 b, bool accumulate)
+    Synchronous (mma.sync, row.col), with four registers of `a` and two of `b`:
+        void name(Acc* acc, const u32* a, const u32* b)
+
+    `Acc` is f32 or i32. A transposed operand is stored with M or N, not K, as its contiguous axis.
+    """
+
+    asynchronous: bool
+    m: int
+    n: int
+    k: int
+    a: DType
+    b: DType
+    acc: DType
+    a_in_registers: bool = True
+    a_transposed: bool = False
+    b_transposed: bool = False
+
+    @property
+    def name(self) -> str:
+        shape = f"m{self.m}n{self.n}k{self.k}_{self.a}" + (f"_{self.b}" if self.b != self.a else "")
+        if not self.asynchronous:
+            return f"mma_sync_{shape}"
+        a_form = "r" if self.a_in_registers else "t" if self.a_transposed else "n"
+        return f"mma_async_{shape}_{a_form}{'t' if self.b_transposed else 'n'}"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A kernel as C++. `body` follows a prelude that defines the hardware's functions and each of `matrix_calls`."""
+
+    body: str
+    matrix_calls: tuple[MatrixCall, ...]
+    interface: Interface
+    remarks: tuple[Remark, ...]

@@ -1,0 +1,22 @@
+"""Tile IR, the one form in which a kernel passes from the front end to every back end."""
+
+from tilewright._ir.builder import Builder, copy_block
+from tilewright._ir.core import VECTOR_BYTES, ArrayFacts, ArrayType, Block, Function, Op, Shape, TileType, Value
+from tilewright._ir.dtypes import DType
+from tilewright._ir.printer import format_function
+
+__all__ = [
+    "VECTOR_BYTES",
+    "ArrayFacts",
+    "ArrayType",
+    "Block",
+    "Builder",
+    "DType",
+    "Function",
+    "Op",
+    "Shape",
+    "TileType",
+    "Value",
+    "copy_block",
+    "format_function",
+]

@@ -1,0 +1,62 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """The type of an element. Restricted floats can be moved, converted and multiplied as matrices, nothing more."""
+
+    name: str
+    bitwidth: int
+    kind: Literal["bool", "int", "uint", "float"]
+    numpy: np.dtype[Any]
+    is_restricted: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes that an element takes in memory."""
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+
+bool_ = DType("bool_", 8, "bool", np.dtype(np.bool_))
+int8 = DType("int8", 8, "int", np.dtype(np.int8))
+int16 = DType("int16", 16, "int", np.dtype(np.int16))
+int32 = DType("int32", 32, "int", np.dtype(np.int32))
+int64 = DType("int64", 64, "int", np.dtype(np.int64))
+uint8 = DType("uint8", 8, "uint", np.dtype(np.uint8))
+uint16 = DType("uint16", 16, "uint", np.dtype(np.uint16))
+uint32 = DType("uint32", 32, "uint", np.dtype(np.uint32))
+uint64 = DType("uint64", 64, "uint", np.dtype(np.uint64))
+float16 = DType("float16", 16, "float", np.dtype(np.float16))
+bfloat16 = DType("bfloat16", 16, "float", np.dtype(ml_dtypes.bfloat16))
+float32 = DType("float32", 32, "float", np.dtype(np.float32))
+float64 = DType("float64", 64, "float", np.dtype(np.float64))
+# Held as a float32 whose 13 lowest bits are zero.
+tfloat32 = DType("tfloat32", 32, "float", np.dtype(np.float32), is_restricted=True)
+float8_e4m3fn = DType("float8_e4m3fn", 8, "float", np.dtype(ml_dtypes.float8_e4m3fn), is_restricted=True)
+float8_e5m2 = DType("float8_e5m2", 8, "float", np.dtype(ml_dtypes.float8_e5m2), is_restricted=True)
+float8_e8m0fnu = DType("float8_e8m0fnu", 8, "float", np.dtype(ml_dtypes.float8_e8m0fnu), is_restricted=True)
+float4_e2m1fn = DType("float4_e2m1fn", 4, "float", np.dtype(ml_dtypes.float4_e2m1fn), is_restricted=True)
+
+BY_NAME = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}

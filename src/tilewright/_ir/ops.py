@@ -1,0 +1,86 @@
+"""The operations of Tile IR. The interpreter is their executable definition.
+
+Nothing broadcasts or promotes implicitly, and control flow has no early exits. Positions count elements.
+
+Scalars and views
+    constant {value}                 every element is `value`: a Python number, exact in the result's dtype
+    bid {axis}, num_blocks {axis}    int32
+    dim(array) {axis}, stride(array) {axis}
+    slice(array, start, stop) {axis} both bounds are clamped, so that the view stays within the array
+
+Tiles
+    iota                             int32[n]: 0, 1, ..., n - 1
+    map(*tiles) {fn, **options}      elementwise, over one shape; see `MAPS`
+    broadcast(tile)                  from a scalar, or from the same rank by stretching extents of 1
+    reshape(tile), permute(tile) {axes}
+    extract(tile, *starts)           int32 starts, clamped so that the part lies within the tile
+    cat(*tiles) {axis}
+    reduce(tile) {fn, axis, **options}    the axis stays, with extent 1; `fn` is one of `FOLDS`
+    scan(tile) {fn, axis, reverse}        inclusive
+    mma(a, b, acc)                   acc + a @ b in acc's dtype; all three of rank 2, or of rank 3 with one batch
+
+Memory
+    load(array, *starts) {axes, padding}     `axes[i]` is the array axis that tile axis i runs along, or None for an
+    store(array, tile, *starts) {axes}       extent of 1. Other array axes stay at their start. Starts have the
+                                             array's index dtype. Outside the array, loads give `padding` (a Python
+                                             number) and stores do nothing. Optional attribute: `allow_tma`.
+    gather(array, mask, padding, *indices)   All tiles have one shape; indices have any integer dtype. An element is
+    scatter(array, mask, tile, *indices)     skipped if its mask is false or an index is outside its axis. A skipped
+    atomic(array, mask, update, expected, *indices) {fn, order, scope}     atomic gives `expected`, which otherwise
+                                             only "cas" reads. See `ATOMICS`.
+
+Control
+    for(start, stop, step, *inits)   block(counter, *carried) yields the next carried values; `step` is positive
+    while(condition, *inits)         block(*carried) yields (condition, *next)
+    if(condition)                    two blocks, each of which yields the results
+"""
+
+from tilewright._ir.core import Op, Value
+
+#: Elementwise functions and their operand counts. Operands share a dtype, which is also the result's, except that
+#: comparisons and `isnan` give bool_, `select` takes a bool_ first, and `cast` and `bitcast` change the dtype.
+#:
+#: Integers wrap. `floordiv` and `mod` follow Python, and give 0 for an integer divisor of 0. A shift by a negative
+#: count, or by the width or more, shifts every bit out. 16-bit floats compute in float32 and round once.
+#: Options, present only when set: `approx`, `ftz` (float32), and `propagate_nan` for `min` and `max`.
+#:
+#: `cast` rounds to nearest even, once. Floats truncate to integers, with any result if out of range. Overflow,
+#: infinity included, saturates in float8_e4m3fn, float8_e5m2 and float4_e2m1fn; NaN gives NaN, or +6 in
+#: float4_e2m1fn. A cast to float8_e8m0fnu has the option `rounding` ("rz" or "rp"), ignores the sign and saturates.
+MAPS = {
+    **dict.fromkeys(["neg", "abs", "not", "floor", "ceil", "isnan", "cast", "bitcast"], 1),
+    **dict.fromkeys(["exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "sin", "cos"], 1),
+    **dict.fromkeys(["add", "sub", "mul", "div", "floordiv", "mod", "pow", "min", "max"], 2),
+    **dict.fromkeys(["and", "or", "xor", "shl", "shr", "lt", "le", "gt", "ge", "eq", "ne"], 2),
+    "select": 3,
+}
+PREDICATES = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "isnan"})
+#: Folds of 16-bit floats accumulate in float32.
+FOLDS = frozenset({"add", "mul", "min", "max"})
+#: `order` is "relaxed", "acquire", "release" or "acq_rel"; `scope` is "block", "device" or "sys".
+ATOMICS = frozenset({"add", "min", "max", "and", "or", "xor", "xchg", "cas"})
+
+READS = frozenset({"load", "gather", "atomic"})
+WRITES = frozenset({"store", "scatter", "atomic"})
+ACCESSES = READS | WRITES
+LOOPS = frozenset({"for", "while"})
+#: Ops whose results depend on their operands alone.
+PURE = frozenset(
+    {"constant", "bid", "num_blocks", "dim", "stride", "slice", "iota", "map", "broadcast", "reshape", "permute"}
+    | {"extract", "cat", "reduce", "scan", "mma"}
+)
+
+
+def carried(loop: Op) -> list[tuple[Value, Value, Value, Value]]:
+    """For each variable of a loop: its initial value, block argument, next value and final result."""
+    (body,) = loop.blocks
+    count = len(loop.results)
+    inits, args, nexts = (values[len(values) - count :] for values in (loop.operands, body.args, body.yields))
+    return list(zip(inits, args, nexts, loop.results, strict=True))
+
+
+def merges(op: Op) -> list[tuple[Value, ...]]:
+    """For each result of a control-flow op, the values that stand for the same variable, the result last."""
+    if op.kind in LOOPS:
+        return list(carried(op))
+    return list(zip(*(block.yields for block in op.blocks), op.results, strict=True))
