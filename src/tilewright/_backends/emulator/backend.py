@@ -1,0 +1,73 @@
+"""The back end for the `emulate:` targets."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterator, Sequence
+
+from tilewright._backends.base import Argument, ArrayArgument, Artifact, Grid, Launcher, Resources
+from tilewright._backends.emulator import machine, toolchain
+from tilewright._backends.emulator.parameters import byte_range, pack_params
+from tilewright._backends.emulator.source import kernel_source
+from tilewright._backends.gpu.interface import Interface, Program
+from tilewright._errors import TileUnsupportedFeatureError
+from tilewright._ir import Function
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_THREADS = 1024
+# Probing the stack makes a frame of any size hit its guard page. The C++ library would only slow the link down.
+_KERNEL_OPTIONS = (
+    *("-Og", "-w", "-fwrapv", "-fvisibility=hidden", "-fstack-clash-protection"),
+    *(("-nodefaultlibs", "-lm", "-lc", "-lgcc") if sys.platform == "linux" else ()),
+)
+
+
+class EmulatorBackend:
+    def __init__(self, target_name: str) -> None:
+        self.target_name = target_name
+
+    def fingerprint(self) -> str:
+        return f"emulate:{self.target_name} {toolchain.fingerprint()}"
+
+    def compile(self, function: Function) -> Artifact:
+        from tilewright._backends.cuda.targets import TARGETS
+        from tilewright._backends.gpu.compiler import compile_program
+
+        return self.build(compile_program(function, TARGETS[self.target_name]))
+
+    def build(self, program: Program) -> Artifact:
+        interface, source = program.interface, kernel_source(program)
+        binary = toolchain.build_library(source, _KERNEL_OPTIONS)
+        resources = Resources(shared_bytes=interface.shared_bytes, threads=interface.threads)
+        return Artifact(source, binary, resources, program.remarks, interface.to_json())
+
+    def load(self, function: Function, artifact: Artifact, device: int) -> Launcher:
+        from tilewright._backends.cuda.targets import TARGETS
+
+        interface, shared_bytes = Interface.from_json(artifact.interface), TARGETS[self.target_name].shared_bytes
+        if interface.shared_bytes > shared_bytes or not 1 <= interface.threads <= _MAX_THREADS:
+            raise TileUnsupportedFeatureError(
+                f"{interface.symbol} needs {interface.shared_bytes} bytes of shared memory and {interface.threads} "
+                f"threads, and {self.target_name} has {shared_bytes} and {_MAX_THREADS}: use smaller tiles"
+            )
+        kernel = machine.LoadedKernel(artifact.binary, interface)
+        itemsizes = [parameter.dtype.itemsize for parameter in function.body.args]
+
+        def launch(grid: Grid, arguments: Sequence[Argument], stream: int) -> None:
+            byte_ranges = [
+                byte_range(argument, itemsize) if isinstance(argument, ArrayArgument) else (0, 0)
+                for argument, itemsize in zip(arguments, itemsizes, strict=True)
+            ]
+            for first_block, blocks in _parts(interface, grid):
+                kernel.run(blocks, pack_params(interface, arguments, grid, first_block), byte_ranges)
+
+        return launch
+
+
+def _parts(interface: Interface, grid: Grid) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+    """The first block and the hardware's grid for each of the launches that together cover `grid`."""
+    if interface.persistent:
+        yield (0, 0, 0), (min(math.prod(grid), machine.RESIDENT_BLOCKS), 1, 1)
+        return
+    for first in itertools.product(*map(range, (0, 0, 0), grid, _MAX_GRID)):
+        yield first, [min(limit, extent - start) for start, extent, limit in zip(first, grid, _MAX_GRID, strict=True)]

@@ -1,0 +1,137 @@
+"""The model of the GPU: builds it once, runs kernels on it, and turns its reports into errors."""
+
+import ctypes
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from tilewright._backends.emulator import toolchain
+from tilewright._backends.emulator.parameters import PARAMS_ALIGNMENT
+from tilewright._backends.emulator.source import machine_source
+from tilewright._backends.gpu.interface import Interface
+from tilewright._errors import TileError, TileInternalError
+
+#: Few, so that the blocks of a persistent kernel take several tiles each.
+RESIDENT_BLOCKS = 3
+#: A kernel that makes this many accesses without changing an array or finishing a block is taken to hang.
+PATIENCE_STEPS = 2**31
+SEED_VARIABLE = "TILEWRIGHT_EMULATOR_SEED"
+
+# Some systems' checked longjmp refuses to leave a fiber's stack.
+_MACHINE_OPTIONS = ("-O2", "-U_FORTIFY_SOURCE", "-fno-semantic-interposition", "-pthread")
+_DIGEST_BYTES = 32
+# The model's state is global.
+_lock = threading.Lock()
+
+
+class _Kernel(ctypes.Structure):
+    _fields_ = (("entry", c_void_p), ("params_bytes", c_uint32), ("threads", c_uint32), ("resident_blocks", c_uint32))
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        ("kernel", POINTER(_Kernel)),
+        ("params", c_void_p),
+        ("arrays", POINTER(c_uint64)),
+        ("seed", c_uint64),
+        ("patience_steps", c_uint64),
+        ("array_count", c_uint32),
+        ("shared_bytes", c_uint32),
+        ("resident_blocks", c_uint32),
+        ("grid", c_uint32 * 3),
+    )
+
+
+class LoadedKernel:
+    def __init__(self, binary: bytes, interface: Interface) -> None:
+        with _lock:
+            self._machine = _machine()
+        self._interface = interface
+        self._kernel = _Kernel.in_dll(toolchain.open_library(binary), "tw_emulated_kernel")
+        if self._kernel.threads != interface.threads:
+            raise TileInternalError(
+                f"{interface.symbol} is written for {self._kernel.threads} threads, not for {interface.threads}"
+            )
+
+    def run(self, blocks: Sequence[int], params: bytes, byte_ranges: Sequence[tuple[int, int]]) -> None:
+        """`byte_ranges` has an entry for each argument, which is empty for a scalar."""
+        if len(params) != self._kernel.params_bytes:
+            raise TileInternalError(
+                f"the Params of {self._interface.symbol} take {self._kernel.params_bytes} bytes, and its interface "
+                f"describes {len(params)}"
+            )
+        storage = ctypes.create_string_buffer(len(params) + PARAMS_ALIGNMENT)
+        address = ctypes.addressof(storage) + -ctypes.addressof(storage) % PARAMS_ALIGNMENT
+        ctypes.memmove(address, params, len(params))
+        launch = _Launch(
+            kernel=ctypes.pointer(self._kernel),
+            params=address,
+            arrays=(c_uint64 * (2 * len(byte_ranges)))(*(bound for bounds in byte_ranges for bound in bounds)),
+            seed=_seed(),
+            patience_steps=PATIENCE_STEPS,
+            array_count=len(byte_ranges),
+            shared_bytes=self._interface.shared_bytes,
+            resident_blocks=RESIDENT_BLOCKS,
+            grid=tuple(blocks),
+        )
+        with _lock:
+            try:
+                self._machine.tw_machine_begin(byref(launch))
+                while (status := self._machine.tw_machine_run()) > 0:
+                    pass
+                if status < 0:
+                    raise self._error(self._machine.tw_machine_report().decode(errors="replace"))
+            finally:
+                self._machine.tw_machine_end()
+
+    def _error(self, report: str) -> TileError:
+        locations = {str(index): self._interface.location(index) for index in range(len(self._interface.lines))}
+        (line, _, headline), *details = (row.partition("\t") for row in report.splitlines())
+        rows = [f"  {text}" + (f" ({locations[at]})" if at in locations else "") for at, _, text in details]
+        return TileError("\n".join([f"emulating {self._interface.symbol}: {headline}", *rows]), locations.get(line))
+
+
+def _seed() -> int:
+    text = os.environ.get(SEED_VARIABLE) or "0"
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise ValueError(f"{SEED_VARIABLE} must be a whole number of at most 19 digits, not {text!r}")
+    return int(text)
+
+
+@cache
+def _machine() -> ctypes.CDLL:
+    source = machine_source()
+    key = hashlib.sha256(repr((toolchain.fingerprint(), _MACHINE_OPTIONS, source)).encode()).hexdigest()
+    folder = os.environ.get("TILEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("tilewright")
+    path = Path(folder, "emulator", key)
+    if (binary := _read_entry(path)) is None:
+        binary = toolchain.build_library(source, _MACHINE_OPTIONS)
+        _write_entry(path, binary)
+    # Global, because kernels refer to the model's functions by name.
+    library = toolchain.open_library(binary, ctypes.RTLD_GLOBAL)
+    library.tw_machine_report.restype = c_char_p
+    return library
+
+
+def _read_entry(path: Path) -> bytes | None:
+    with suppress(OSError):
+        entry = path.read_bytes()
+        if hashlib.sha256(binary := entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
+            return binary
+    return None
+
+
+def _write_entry(path: Path, binary: bytes) -> None:
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(binary).digest() + binary)
+        os.replace(file.name, path)

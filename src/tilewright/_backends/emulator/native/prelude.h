@@ -1,0 +1,112 @@
+// With hardware.h, this defines every name of the CUDA prelude in plain C++.
+using namespace tw_hardware;
+
+#define TW_FN inline
+#define TW_UNROLL
+#define TW_ROLLED
+#define TW_AT(line_index) tw_machine::at_line(line_index);
+#define TW_KERNEL(name, threads, resident_blocks)                                                    \
+  static void tw_kernel_body(const Params& params);                                                  \
+  static void tw_kernel_entry(const void* params) { tw_kernel_body(*(const Params*)params); }        \
+  extern "C" __attribute__((visibility("default"))) const tw_machine::Kernel tw_emulated_kernel = {  \
+      tw_kernel_entry, sizeof(Params), threads, resident_blocks};                                    \
+  static void tw_kernel_body(const Params& params)
+
+// ---- What CUDA declares without being asked
+
+#define TW_MATH_1(NAME) extern "C" f32 NAME##f(f32); extern "C" f64 NAME(f64);
+#define TW_MATH_2(NAME) extern "C" f32 NAME##f(f32, f32); extern "C" f64 NAME(f64, f64);
+TW_MATH_1(exp) TW_MATH_1(exp2) TW_MATH_1(log) TW_MATH_1(log2) TW_MATH_1(sqrt) TW_MATH_1(tanh) TW_MATH_1(sin) TW_MATH_1(cos)
+TW_MATH_1(floor) TW_MATH_1(ceil) TW_MATH_1(fabs) TW_MATH_1(rint) TW_MATH_1(trunc)
+TW_MATH_2(pow) TW_MATH_2(fmod) TW_MATH_2(copysign)
+extern "C" f32 fmaf(f32, f32, f32);
+extern "C" f64 fma(f64, f64, f64);
+extern "C" void* memcpy(void*, const void*, __SIZE_TYPE__);
+static inline f32 rsqrtf(f32 x) { return (f32)(1 / sqrt(x)); }
+static inline f64 rsqrt(f64 x) { return 1 / sqrt(x); }
+
+// The GPU orders -0 before +0 and skips a signalling NaN; C promises neither.
+template <class T> TW_FN T tw_larger(T x, T y) { return y != y || x > y || (x == y && __builtin_signbit(y)) ? x : y; }
+template <class T> TW_FN T tw_smaller(T x, T y) { return y != y || x < y || (x == y && __builtin_signbit(x)) ? x : y; }
+#define fmaxf tw_larger<f32>
+#define fmax tw_larger<f64>
+#define fminf tw_smaller<f32>
+#define fmin tw_smaller<f64>
+
+// ---- Numbers. The approximate functions are as exact as the host's.
+
+template <class To, class From> TW_FN To bit_cast(From x) {
+  static_assert(sizeof(To) == sizeof(From), "a bit cast keeps the size");
+  To y;
+  __builtin_memcpy(&y, &x, sizeof y);
+  return y;
+}
+
+TW_FN f32 flush_to_zero(f32 x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+TW_FN f32 exp2_ftz(f32 x) { return flush_to_zero(exp2f(x)); }
+TW_FN f32 rsqrt_ftz(f32 x) { return rsqrtf(flush_to_zero(x)); }
+TW_FN f32 sqrt_approx(f32 x) { return sqrtf(x); }
+TW_FN f32 tanh_approx(f32 x) { return tanhf(x); }
+TW_FN f32 exp_approx(f32 x) { return expf(x); }
+// The hardware multiplies by a reciprocal, which it flushes to zero.
+TW_FN f32 div_approx(f32 x, f32 y) { return fabsf(y) > 0x1p126f ? x * copysignf(0, y) : x / y; }
+TW_FN f32 div_approx_ftz(f32 x, f32 y) { return flush_to_zero(div_approx(flush_to_zero(x), flush_to_zero(y))); }
+
+// ---- Threads and memory
+
+template <int COUNT> TW_FN void shrink_registers() { tw_machine::set_registers(COUNT); }
+template <int COUNT> TW_FN void grow_registers() { tw_machine::set_registers(COUNT); }
+
+template <int N> struct alignas(4 * N) Words { u32 word[N]; };
+template <class T> TW_FN T load_global(const void* address) { return *(const T*)tw_machine::read_global(address, sizeof(T)); }
+template <class T> TW_FN void store_global(void* address, T value) { tw_machine::write_global(address, &value, sizeof(T)); }
+template <class T> TW_FN T load_shared(u32 address) { return *(const T*)tw_machine::read_shared(address, sizeof(T)); }
+template <class T> TW_FN void store_shared(u32 address, T value) { tw_machine::write_shared(address, &value, sizeof(T)); }
+
+// One thread runs at a time, so ordinary accesses are already in order.
+TW_FN void fence_block() {}
+TW_FN void fence_device() {}
+TW_FN void fence_sys() {}
+
+template <class T> TW_FN T tw_atomic_sum(T x, T y) { return x + y; }
+TW_FN f32 tw_atomic_sum(f32 x, f32 y) { return flush_to_zero(flush_to_zero(x) + flush_to_zero(y)); }
+#define TW_ATOMIC_BODY(T, UPDATED) {                                  \
+    T old = load_global<T>(address), updated = UPDATED;               \
+    tw_machine::finish_atomic(address, &updated, sizeof(T));          \
+    return old;                                                       \
+  }
+#define TW_ATOMIC(NAME, UPDATED) template <bool SYS, class T> TW_FN T atomic_##NAME(T* address, T x) TW_ATOMIC_BODY(T, UPDATED)
+TW_ATOMIC(add, tw_atomic_sum(old, x)) TW_ATOMIC(min, x < old ? x : old) TW_ATOMIC(max, x > old ? x : old) TW_ATOMIC(xchg, x)
+TW_ATOMIC(and, old & x) TW_ATOMIC(or, old | x) TW_ATOMIC(xor, old ^ x)
+template <bool SYS, class T> TW_FN T atomic_cas(T* address, T expected, T x) TW_ATOMIC_BODY(T, old == expected ? x : old)
+template <bool SYS> TW_FN u16 atomic_add_float16(u16* address, u16 x)
+    TW_ATOMIC_BODY(u16, (u16)to_float16_pair(from_float16(old) + from_float16(x), 0))
+template <bool SYS> TW_FN u16 atomic_add_bfloat16(u16* address, u16 x)
+    TW_ATOMIC_BODY(u16, (u16)to_bfloat16_pair(bit_cast<f32>((u32)old << 16) + bit_cast<f32>((u32)x << 16), 0))
+
+// ---- Asynchronous copies and products
+
+TW_FN void fence_async() { fence_async_shared(); }
+TW_FN void prefetch_tensor_map(const TensorMap&) {}
+
+template <class... Start> TW_FN void tensor_load(u32 to, const TensorMap& map, u32 barrier, Start... start) {
+  const i32 coordinates[] = {(i32)start...};
+  tw_machine::start_tensor_load(to, map, barrier, sizeof...(start), coordinates);
+}
+template <class... Start> TW_FN void tensor_store(const TensorMap& map, u32 from, Start... start) {
+  const i32 coordinates[] = {(i32)start...};
+  tw_machine::start_tensor_store(map, from, sizeof...(start), coordinates);
+}
+template <int PENDING> TW_FN void tensor_store_wait_read() { tw_machine::wait_tensor_stores(PENDING, false); }
+template <int PENDING> TW_FN void tensor_store_wait() { tw_machine::wait_tensor_stores(PENDING, true); }
+
+template <int BYTES> TW_FN void copy_async(u32 to, const void* from, u32 valid) {
+  static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16, "cp.async moves 4, 8 or 16 bytes");
+  tw_machine::start_copy(to, from, BYTES, valid);
+}
+template <int PENDING> TW_FN void copy_wait() { tw_machine::wait_copies(PENDING); }
+
+template <int PENDING> TW_FN void mma_wait() { tw_machine::wait_products(PENDING); }
+TW_FN void pin(f32&) {}
+TW_FN void pin(i32&) {}
+TW_FN void pin(u32&) {}

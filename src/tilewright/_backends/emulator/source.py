@@ -1,0 +1,54 @@
+"""The C++ that the emulator builds: the machine model once, and each program after a prelude of its own."""
+
+from pathlib import Path
+
+from tilewright._backends.gpu.interface import MatrixCall, Program
+from tilewright._errors import TileInternalError
+
+_NATIVE = Path(__file__).with_name("native")
+#: Operands may differ in type only within one of these.
+_FAMILIES = ({"float16"}, {"bfloat16"}, {"tfloat32"}, {"float8_e4m3fn", "float8_e5m2"}, {"int8", "uint8"})
+
+
+def machine_source() -> str:
+    return _concatenate("hardware.h", "machine.h", *sorted(path.name for path in _NATIVE.glob("*.cpp")))
+
+
+def kernel_source(program: Program) -> str:
+    calls = {call.name: _define(call) for call in program.matrix_calls}
+    return "\n".join([_concatenate("hardware.h", "prelude.h"), *calls.values(), '#line 1 "body"', program.body])
+
+
+def _concatenate(*names: str) -> str:
+    return "".join(f'#line 1 "{name}"\n{(_NATIVE / name).read_text()}' for name in names)
+
+
+def _define(call: MatrixCall) -> str:
+    if not _exists(call):
+        raise TileInternalError(f"the hardware has no matrix instruction {call}")
+    if not call.asynchronous:
+        parameters, action = "const u32* a, const u32* b", "multiply(shape, acc, a, b)"
+    elif call.a_in_registers:
+        parameters, action = "const u32* a, u64 b, bool accumulate", "start_product(shape, acc, a, 0, b, accumulate)"
+    else:
+        parameters, action = "u64 a, u64 b, bool accumulate", "start_product(shape, acc, nullptr, a, b, accumulate)"
+    shape = f"{call.n}, tw_machine::{call.a}, tw_machine::{call.b}, {call.a_transposed:d}, {call.b_transposed:d}"
+    return (
+        f"TW_FN void {call.name}({'f32' if call.acc.is_float else 'i32'}* acc, {parameters}) {{\n"
+        f"  static const tw_machine::MatrixShape shape = {{{shape}}};\n"
+        f"  tw_machine::{action};\n"
+        "}\n"
+    )
+
+
+def _exists(call: MatrixCall) -> bool:
+    if not any({call.a.name, call.b.name} <= family for family in _FAMILIES):
+        return False
+    if call.k * call.a.itemsize != 32 or call.acc.name != ("float32" if call.a.is_float else "int32"):
+        return False
+    if not call.asynchronous:
+        return (call.m, call.n) == (16, 8)
+    if (call.a_transposed or call.b_transposed) and call.a.itemsize != 2:
+        return False
+    column_step = 16 if call.a.is_integer and call.n > 32 else 8
+    return call.m == 64 and 8 <= call.n <= 256 and call.n % column_step == 0
