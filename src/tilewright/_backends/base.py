@@ -55,6 +55,15 @@ class ArrayArgument(NamedTuple):
 Argument = ArrayArgument | bool | int | float
 #: Called with a grid that is not empty, one argument for each parameter of the function, and a stream handle.
 Launcher = Callable[[Grid, Sequence[Argument], int], None]
+#: Called with a stream handle and then, for each parameter, an array's address or a scalar's value.
+BoundLauncher = Callable[..., None]
+
+
+class BindingLauncher(Protocol):
+    """What a launcher may offer besides, to make repeated launches cheap."""
+
+    def bind(self, grid: Grid, arguments: Sequence[Argument]) -> BoundLauncher:
+        """Fixes the grid, shapes and strides. A scalar may then come as any Python number that rounds to its value."""
 
 
 class Backend(Protocol):

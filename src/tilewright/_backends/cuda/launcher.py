@@ -1,0 +1,210 @@
+"""Launches a loaded kernel. All that follows from shapes, strides and the grid is worked out once, in `bind`."""
+
+import ctypes
+import itertools
+import math
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_uint32, c_uint64, c_void_p
+from typing import Any, cast
+
+from tilewright._backends.base import Argument, ArrayArgument, BoundLauncher, Grid
+from tilewright._backends.cuda import driver
+from tilewright._backends.gpu.interface import TENSOR_MAP_BYTES, TILE_COUNTERS, Field, Interface, TensorMap
+from tilewright._errors import TileUnsupportedFeatureError
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_PARTS = 65536
+_MAX_PARAMS_BYTES = 32764
+_CACHED_ADDRESSES = 64
+
+# The driver's enumerations. A copy only moves bits, so the element type is the unsigned one of the right size.
+_DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
+_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_NO_INTERLEAVE, _PROMOTE_256_BYTES, _FILL_ZERO = 0, 3, 0
+
+#: A `CUlaunchConfig` up to its stream. The stream and no attributes make it `_CONFIG_BYTES` long; `Params` follows.
+_DIMENSIONS = struct.Struct("=7I4x")
+_CONFIG_BYTES = 64
+
+_BINDER = """
+def binder(dimensions, fixed, {maps}):
+    def launch(stream, *values):
+        buffer, params, current, current_pointer = scratch.launch
+        get_context(current_pointer)
+        if current.value != context:
+            with on_device(device):
+                return launch(stream, *values)
+        pack_into(buffer, 0, dimensions, stream, {operands})
+        if status := launch_kernel(buffer, function, params, None):
+            raise failure(status)
+    return launch
+"""
+
+
+def _aligned_buffer(size: int, alignment: int = 128) -> ctypes.Array[ctypes.c_char]:
+    storage = ctypes.create_string_buffer(size + alignment)
+    return (ctypes.c_char * size).from_buffer(storage, -ctypes.addressof(storage) % alignment)
+
+
+class _Scratch(threading.local):
+    """Each thread's own memory for talking to the driver, which copies what it needs before a call returns."""
+
+    def __init__(self) -> None:
+        buffer, context = _aligned_buffer(_CONFIG_BYTES + _MAX_PARAMS_BYTES), c_void_p()
+        params = (c_void_p * 1)(ctypes.addressof(buffer) + _CONFIG_BYTES)
+        self.launch = (buffer, byref(params), context, byref(context))
+        self.tensor_map = _aligned_buffer(TENSOR_MAP_BYTES)
+
+
+_scratch = _Scratch()
+
+
+class _TensorMaps(dict[int, bytes]):
+    """The encoded tensor map of one shape and strides, at each address where it was lately seen."""
+
+    def __init__(self, map_: TensorMap, array: ArrayArgument) -> None:
+        rank = len(map_.axes)
+        extents = [array.shape[axis] for axis in map_.axes]
+        # An axis of extent 1 is never stepped along, so any legal stride serves.
+        strides = [array.strides[axis] * map_.itemsize if array.shape[axis] > 1 else 16 for axis in map_.axes[1:]]
+        self._encode = driver.library().cuTensorMapEncodeTiled
+        self._element = (_DATA_TYPES[map_.itemsize], rank)
+        self._geometry = (
+            (c_uint64 * rank)(*extents),
+            (c_uint64 * rank)(*strides),
+            (c_uint32 * rank)(*map_.box),
+            (c_uint32 * rank)(*[1] * rank),
+            *(_NO_INTERLEAVE, _SWIZZLES[map_.swizzle_bytes], _PROMOTE_256_BYTES, _FILL_ZERO),
+        )
+        self._subject = (map_, array.shape, array.strides)
+
+    def __missing__(self, address: int) -> bytes:
+        buffer = _scratch.tensor_map
+        if status := self._encode(buffer, *self._element, c_void_p(address), *self._geometry):
+            map_, shape, strides = self._subject
+            raise driver.failure(f"encoding {map_} for shape {shape} and strides {strides} at {address:#x}", status)
+        if len(self) >= _CACHED_ADDRESSES:
+            self.clear()
+        encoded = self[address] = buffer.raw
+        return encoded
+
+
+class _Counters:
+    """Hands out one module's tile counters, so that launches which may overlap in time never share one."""
+
+    def __init__(self) -> None:
+        self._unused = iter(range(TILE_COUNTERS))
+        self._by_stream: dict[object, int] = {}
+
+    def for_launch(self, stream: int) -> int:
+        # A graph may be replayed on any stream, beside anything else.
+        if driver.is_capturing(stream):
+            return next(self._unused, -1)
+        key = threading.current_thread() if stream == driver.PER_THREAD_STREAM else stream
+        if (counter := self._by_stream.get(key)) is None and (counter := next(self._unused, -1)) >= 0:
+            self._by_stream[key] = counter
+        return counter
+
+
+class CudaLauncher:
+    def __init__(self, cubin: bytes, interface: Interface, device: int) -> None:
+        self._interface = interface
+        properties = driver.properties(device)
+        if interface.shared_bytes > properties.shared_bytes:
+            raise TileUnsupportedFeatureError(
+                f"{interface.symbol} needs {interface.shared_bytes} bytes of shared memory, and the {properties.name} "
+                f"has {properties.shared_bytes}: use smaller tiles"
+            )
+        with driver.on_device(device):
+            function = driver.load_function(cubin, interface.symbol, interface.shared_bytes)
+            resident = driver.blocks_per_multiprocessor(function, interface.threads, interface.shared_bytes)
+        # A kernel that does not fit at all is left for the driver to refuse, which says why.
+        self._resident_blocks = max(resident, 1) * properties.multiprocessors
+        # Neighbouring fields that `bind` can fill in are packed ahead, as one string of bytes.
+        runs = [(changes, list(run)) for changes, run in itertools.groupby(interface.fields, _changes_by_launch)]
+        self._fixed_runs = [(struct.Struct(_formats(run)), run) for changes, run in runs if not changes]
+        self._binder = self._generate_binder(runs, function, device)
+
+    def __call__(self, grid: Grid, arguments: Sequence[Argument], stream: int) -> None:
+        values = [argument.address if isinstance(argument, ArrayArgument) else argument for argument in arguments]
+        self.bind(grid, arguments)(stream, *values)
+
+    def bind(self, grid: Grid, arguments: Sequence[Argument]) -> BoundLauncher:
+        interface, arrays = self._interface, cast(Sequence[ArrayArgument], arguments)
+        maps = [_TensorMaps(map_, arrays[map_.argument]) for map_ in interface.tensor_maps]
+
+        def bind_part(first_block: Sequence[int], blocks: Sequence[int]) -> BoundLauncher:
+            def value(field: Field) -> int:
+                if field.kind in ("grid", "first_block"):
+                    return (grid if field.kind == "grid" else first_block)[field.axis]
+                array = arrays[field.argument]
+                return (array.shape if field.kind == "extent" else array.strides)[field.axis]
+
+            dimensions = _DIMENSIONS.pack(*blocks, interface.threads, 1, 1, interface.shared_bytes)
+            return self._binder(dimensions, [layout.pack(*map(value, run)) for layout, run in self._fixed_runs], *maps)
+
+        parts = [bind_part(*part) for part in self._split(grid)]
+
+        def launch_parts(stream: int, *values: float) -> None:
+            for part in parts:
+                part(stream, *values)
+
+        return parts[0] if len(parts) == 1 else launch_parts
+
+    def _split(self, grid: Grid) -> list[tuple[Sequence[int], Sequence[int]]]:
+        """The first block and the hardware's grid for each of the launches that together cover `grid`."""
+        symbol = self._interface.symbol
+        if self._interface.persistent:
+            if (tiles := math.prod(grid)) >= 2**31:
+                raise ValueError(f"the grid {grid} has {tiles} blocks, and {symbol} can have at most {2**31 - 1}")
+            return [((0, 0, 0), (min(tiles, self._resident_blocks), 1, 1))]
+        starts = [range(0, extent, limit) for extent, limit in zip(grid, _MAX_GRID, strict=True)]
+        if math.prod(map(len, starts)) > _MAX_PARTS:
+            raise ValueError(f"the grid {grid} of {symbol} would take over {_MAX_PARTS} launches of up to {_MAX_GRID}")
+        return [
+            (first, [min(limit, extent - start) for start, extent, limit in zip(first, grid, _MAX_GRID, strict=True)])
+            for first in itertools.product(*starts)
+        ]
+
+    def _generate_binder(
+        self, runs: list[tuple[bool, list[Field]]], function: c_void_p, device: int
+    ) -> Callable[..., BoundLauncher]:
+        symbol, maps = self._interface.symbol, self._interface.tensor_maps
+        layout = f"={_DIMENSIONS.size}sQ{_CONFIG_BYTES - _DIMENSIONS.size - 8}x" + f"{TENSOR_MAP_BYTES}s" * len(maps)
+        operands = [f"map{i}[values[{map_.argument}]]" for i, map_ in enumerate(maps)]
+        fixed = itertools.count()
+        for changes, run in runs:
+            if changes:
+                layout += _formats(run).removeprefix("=")
+                operands += ["counter(stream)" if f.kind == "counter" else f"values[{f.argument}]" for f in run]
+            else:
+                layout += f"{struct.calcsize(_formats(run))}s"
+                operands.append(f"fixed[{next(fixed)}]")
+        if (size := struct.calcsize(layout) - _CONFIG_BYTES) > _MAX_PARAMS_BYTES:
+            raise TileUnsupportedFeatureError(
+                f"the arguments of {symbol} take {size} bytes, and CUDA allows {_MAX_PARAMS_BYTES}: pass fewer arrays"
+            )
+        names: dict[str, Any] = {
+            "scratch": _scratch,
+            "pack_into": struct.Struct(layout).pack_into,
+            "get_context": driver.library().cuCtxGetCurrent,
+            "launch_kernel": driver.library().cuLaunchKernelEx,
+            "function": function,
+            "context": driver.primary_context(device).value,
+            "device": device,
+            "on_device": driver.on_device,
+            "counter": _Counters().for_launch,
+            "failure": lambda status: driver.failure(f"launching {symbol}", status),
+        }
+        exec(_BINDER.format(maps=", ".join(f"map{i}" for i in range(len(maps))), operands=", ".join(operands)), names)
+        return cast(Callable[..., BoundLauncher], names["binder"])
+
+
+def _changes_by_launch(field: Field) -> bool:
+    return field.kind in ("address", "scalar", "counter")
+
+
+def _formats(fields: Sequence[Field]) -> str:
+    return "=" + "".join(field.format for field in fields)

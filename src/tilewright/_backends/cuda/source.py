@@ -1,0 +1,79 @@
+"""Completes a program to CUDA C++: the prelude, then each matrix instruction as inline PTX, then the body."""
+
+from pathlib import Path
+
+from tilewright._backends.gpu.interface import MatrixCall, Program
+
+_PTX_TYPES = {
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "tfloat32": "tf32",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+    "int8": "s8",
+    "uint8": "u8",
+    "float32": "f32",
+    "int32": "s32",
+}
+
+
+def cuda_source(program: Program) -> str:
+    prelude = Path(__file__).with_name("prelude.cuh").read_text()
+    calls = {call.name: _wgmma(call) if call.asynchronous else _mma_sync(call) for call in program.matrix_calls}
+    return "\n".join([prelude, *calls.values(), program.body])
+
+
+def _wgmma(call: MatrixCall) -> str:
+    count = call.m * call.n // 128
+    a_inputs = [f'"r"(a[{i}])' for i in range(4)] if call.a_in_registers else ['"l"(a)']
+    a = _vector(count, 4) if call.a_in_registers else f"%{count}"
+    b = count + len(a_inputs)
+
+    # Floats take a sign for each operand. 16-bit floats also take a transpose flag for each one in shared memory.
+    immediates = [1, 1] if call.a.is_float else []
+    if call.a.bitwidth == 16:
+        immediates += [call.b_transposed] if call.a_in_registers else [call.a_transposed, call.b_transposed]
+    elif call.a_transposed or call.b_transposed:
+        raise ValueError(f"{call.name}: wgmma transposes only 16-bit operands")
+
+    operands = ", ".join([_vector(0, count), a, f"%{b}", "p", *(str(int(value)) for value in immediates)])
+    instruction = f"wgmma.mma_async.sync.aligned.m{call.m}n{call.n}k{call.k}.{_types(call)} {operands};"
+    return _define(
+        call,
+        f"{'const u32*' if call.a_in_registers else 'u64'} a, u64 b, bool accumulate",
+        f"{{.reg .pred p; setp.ne.b32 p, %{b + 1}, 0; {instruction}}}",
+        count,
+        [*a_inputs, '"l"(b)', '"r"((u32)accumulate)'],
+    )
+
+
+def _mma_sync(call: MatrixCall) -> str:
+    operands = ", ".join([_vector(0, 4), _vector(4, 4), _vector(8, 2), _vector(0, 4)])
+    shape = f"m{call.m}n{call.n}k{call.k}"
+    return _define(
+        call,
+        "const u32* a, const u32* b",
+        f"mma.sync.aligned.{shape}.row.col.{_types(call)}.{_PTX_TYPES[call.acc.name]} {operands};",
+        4,
+        [*(f'"r"(a[{i}])' for i in range(4)), *(f'"r"(b[{i}])' for i in range(2))],
+    )
+
+
+def _define(call: MatrixCall, parameters: str, ptx: str, accumulators: int, inputs: list[str]) -> str:
+    type_, constraint = ("f32", "+f") if call.acc.is_float else ("i32", "+r")
+    outputs = ", ".join(f'"{constraint}"(acc[{i}])' for i in range(accumulators))
+    return (
+        f"TW_FN void {call.name}({type_}* acc, {parameters}) {{\n"
+        f'  asm volatile("{ptx}"\n'
+        f"               : {outputs}\n"
+        f"               : {', '.join(inputs)});\n"
+        "}\n"
+    )
+
+
+def _types(call: MatrixCall) -> str:
+    return ".".join(_PTX_TYPES[dtype.name] for dtype in (call.acc, call.a, call.b))
+
+
+def _vector(first: int, count: int) -> str:
+    return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"

@@ -1,0 +1,193 @@
+"""The warm path: code, generated for each kernel, that repeats an earlier launch without redoing its analysis.
+
+A kernel's dispatcher has a branch for each combination of argument types that it has met. A branch looks up all that a
+launch depends on, except addresses and run-time scalars, in a memo of plans. A plan checks the rest (guards, alignment
+and overlap) and calls a launcher that is bound to those shapes. Any miss goes to the general path, which adds a plan.
+"""
+
+import os
+from collections.abc import Callable, Hashable, Sequence
+from enum import Enum
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from tilewright._backends.base import BoundLauncher
+from tilewright._frontend import Guard
+from tilewright._ir import VECTOR_BYTES, DType
+from tilewright._runtime.arguments import Call, constant_key
+from tilewright._runtime.facts import INT32_MAX
+from tilewright._runtime.grids import grid_tuple
+from tilewright._runtime.targets import TARGET_VARIABLE, override
+
+MAX_BRANCHES = 16
+MAX_MEMO_ENTRIES = 1024
+_MAX_PLANS_PER_ENTRY = 8
+
+#: Takes a stream or None, then the addresses and scalars. Says whether it launched.
+Plan = Callable[..., bool]
+
+_DISPATCH = """
+def dispatch(stream, grid, /, {parameters}*extra):
+    if extra:
+        return general(stream, grid, ({parameters}*extra,))
+    if type(grid) is not tuple:
+        grid = (grid,) if type(grid) is int else grid_tuple(grid, names, complete(({parameters})))
+{branches}
+    general(stream, grid, ({parameters}))
+"""
+# Whatever raises while the key is read, or overflows while scalars are packed, is the general path's to explain.
+_BRANCH = """
+    if {conditions}:
+        try:
+            plans = MEMO.get((grid, override(), environment.get(variable), {key}), ())
+        except Exception:
+            plans = ()
+        try:
+            for plan in plans:
+                if plan(stream, {values}):
+                    return
+        except OverflowError:
+            pass
+"""
+_PLAN = """
+def make(launch, current_stream, device, {constants}):
+    def plan(stream, {values}):
+        if {conditions}:
+            launch(current_stream(device) if stream is None else stream, {values})
+            return True
+        return False
+    return plan
+"""
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        name: str,
+        names: tuple[str, ...],
+        defaults: tuple[Any, ...],
+        complete: Callable[[tuple[Any, ...]], tuple[Any, ...]],
+        general: Callable[[int | None, Any, tuple[Any, ...]], None],
+    ) -> None:
+        """`complete` checks that no argument is missing; `general` launches with no help from the dispatcher."""
+        self._name, self._names = name, names
+        self._memos: dict[str, dict[Hashable, tuple[Plan, ...]]] = {}
+        self._scope: dict[str, Any] = {
+            "names": names,
+            "complete": complete,
+            "general": general,
+            "grid_tuple": grid_tuple,
+            "constant_key": constant_key,
+            "override": override.get,
+            # `os.environ.get` would take a fifth of the whole warm path's time.
+            "environment": getattr(os.environ, "_data", os.environ),
+            "variable": getattr(os.environ, "encodekey", str)(TARGET_VARIABLE),
+        }
+        #: Takes a stream handle or None, a grid, and the kernel's arguments.
+        self.function = FunctionType(self._generate([]), self._scope, name, defaults)
+
+    def learn(self, grid: tuple[Any, ...], args: tuple[Any, ...], call: Call, plan: Plan) -> None:
+        """Makes later launches like this one use `plan`."""
+        if not all(isinstance(extent, (int, np.integer)) for extent in grid):
+            return
+        conditions, key, values = [], [], []
+        for (first, *path), value, position in call.leaves(args):
+            item = f"a{first}" + "".join(f"[{index}]" for index in path)
+            conditions.append(f"type({item}) is {self._name_of(type(value))}")
+            if type(value) is tuple:
+                conditions.append(f"len({item}) == {len(value)}")
+            elif position is None:
+                exact = value is None or type(value) in (int, bool, str, DType) or isinstance(value, Enum)
+                key.append(item if exact else f"{item}.hex()" if type(value) is float else f"constant_key({item})")
+            elif use := call.arrays.get(position):
+                key.append(use.library.layout_source.format(item))
+                values.append(use.library.address_source.format(item))
+            else:
+                if isinstance(value, int):
+                    conditions.append(f"{-INT32_MAX - 1} <= {item} <= {INT32_MAX}")
+                values.append(f"{item}.item()" if isinstance(value, np.generic) else item)
+
+        key_source = ", ".join(key)
+        branch = _BRANCH.format(conditions=" and ".join(conditions) or True, key=key_source, values=", ".join(values))
+        if (memo := self._memos.get(branch)) is None:
+            if len(self._memos) >= MAX_BRANCHES:
+                return
+            memo = self._memos.setdefault(branch, {})
+        if self._name_of(memo) not in self.function.__code__.co_names:
+            # The code changes in place, so that a `kernel[grid]` which someone kept speeds up too.
+            self.function.__code__ = self._generate(list(self._memos.items()))
+
+        scope = self._scope
+        read_key = _key_reader(len(args), key_source)
+        entry = (grid, override.get(), scope["environment"].get(scope["variable"]), *read_key(*args))
+        if len(memo) >= MAX_MEMO_ENTRIES:
+            memo.clear()
+        memo[entry] = (plan, *memo.get(entry, ()))[:_MAX_PLANS_PER_ENTRY]
+
+    def _name_of(self, thing: object) -> str:
+        """The name by which generated code reaches a type or a memo."""
+        name = f"at_{id(thing):x}"
+        self._scope[name] = thing
+        return name
+
+    def _generate(self, branches: list[tuple[str, Any]]) -> CodeType:
+        source = _DISPATCH.format(
+            parameters=_numbered("a", len(self._names)),
+            branches="".join(branch.replace("MEMO", self._name_of(memo)) for branch, memo in branches),
+        )
+        code = _define(source, "dispatch").__code__
+        # The parameters get the user's names only now, so that none can clash with a name in the source.
+        renamed = (*code.co_varnames[:2], *self._names, *code.co_varnames[2 + len(self._names) :])
+        return code.replace(co_varnames=renamed, co_name=self._name, co_qualname=self._name)
+
+
+def make_plan(call: Call, guards: Sequence[Guard], written: Sequence[int], launch: BoundLauncher) -> Plan:
+    """A plan for calls that differ from `call` only in scalars, and in addresses that leave its code valid."""
+    constants: list[Any] = [guard.holds for guard in guards]
+    conditions = [f"c{i}()" for i in range(len(guards))]
+    arrays = {position: use for position, use in call.arrays.items() if use.span.stop}
+
+    mask = VECTOR_BYTES - 1
+    if aligned := [f"v{position}" for position, use in arrays.items() if not use.array.address & mask]:
+        conditions.append(f"not ({' | '.join(aligned)}) & {mask}")
+    for position, use in arrays.items():
+        if use.array.address & mask:
+            conditions.append(f"v{position} & {mask} and not v{position} & {use.array.dtype.itemsize - 1}")
+
+    # Whether two arrays overlap matters only if one of them is written.
+    for i in filter(arrays.__contains__, written):
+        for j, other in arrays.items():
+            if j > i or j not in written:
+                low, high = arrays[i].span.start - other.span.stop, arrays[i].span.stop - other.span.start
+                overlaps = low < other.array.address - arrays[i].array.address < high
+                n = len(constants)
+                conditions.append(f"{'' if overlaps else 'not '}c{n} < v{j} - v{i} < c{n + 1}")
+                constants += [low, high]
+
+    make = _plan_maker(len(constants), len(call.values), " and ".join(conditions) or "True")
+    return make(launch, call.current_stream, call.device, *constants)
+
+
+@lru_cache(1024)
+def _plan_maker(constants: int, values: int, conditions: str) -> Callable[..., Plan]:
+    source = _PLAN.format(constants=_numbered("c", constants), values=_numbered("v", values), conditions=conditions)
+    return _define(source, "make")
+
+
+@lru_cache(1024)
+def _key_reader(parameters: int, key: str) -> Callable[..., list[Hashable]]:
+    return _define(f"def read({_numbered('a', parameters)}): return [{key}]", "read")
+
+
+def _numbered(prefix: str, count: int) -> str:
+    return "".join(f"{prefix}{i}, " for i in range(count))
+
+
+def _define(source: str, name: str) -> FunctionType:
+    scope: dict[str, Any] = {"constant_key": constant_key}
+    exec(compile(source, "<tilewright dispatch>", "exec"), scope)
+    function: FunctionType = scope[name]
+    return function

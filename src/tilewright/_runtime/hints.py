@@ -1,0 +1,53 @@
+"""Hints to the compiler, which may differ by target."""
+
+import re
+from collections.abc import Mapping
+
+from tilewright._runtime.targets import EMULATE
+
+_TARGET_NAME = re.compile(r"sm_\d+|gfx[0-9a-f]+|interpreter|cpu|opencl")
+_ALLOWED = {
+    "num_ctas": ((1, 2, 4, 8, 16), "a power of two from 1 to 16"),
+    "occupancy": (range(1, 33), "an integer from 1 to 32"),
+    "opt_level": (range(4), "an integer from 0 to 3"),
+    "num_worker_warps": ((1, 2, 4, 8, 16, 32), "a power of two from 1 to 32"),
+}
+#: Values that ask for what happens anyway, and so need no variant of their own.
+_DEFAULTS = {"num_ctas": 1, "opt_level": 3}
+
+
+class ByTarget:
+    """A hint whose value depends on the target, as in `ByTarget(sm_90=2, default=1)`. None leaves the hint unset."""
+
+    def __init__(self, *, default: int | None = None, **value_by_target: int | None) -> None:
+        for name in value_by_target:
+            if not _TARGET_NAME.fullmatch(name):
+                raise ValueError(f"ByTarget takes `default` and names of targets such as `sm_90`, not `{name}`")
+        self._values = {**value_by_target, "default": default}
+
+    def __repr__(self) -> str:
+        return f"ByTarget({', '.join(f'{name}={value!r}' for name, value in self._values.items())})"
+
+
+Hint = int | ByTarget | None
+
+
+def check_hints(hints: Mapping[str, Hint]) -> None:
+    for name, hint in hints.items():
+        if name not in _ALLOWED:
+            raise TypeError(f"unknown hint `{name}`: the hints are {', '.join(_ALLOWED)}")
+        allowed, words = _ALLOWED[name]
+        for value in hint._values.values() if isinstance(hint, ByTarget) else [hint]:
+            if value is not None and (type(value) is not int or value not in allowed):
+                raise (ValueError if type(value) is int else TypeError)(f"{name} must be {words}, not {value!r}")
+
+
+def resolve_hints(hints: Mapping[str, Hint], target: str) -> dict[str, int]:
+    """An emulated target gets the hints of the one that it stands for."""
+    resolved = {}
+    for name, hint in hints.items():
+        if isinstance(hint, ByTarget):
+            hint = hint._values.get(target.removeprefix(EMULATE), hint._values["default"])
+        if hint is not None and hint != _DEFAULTS.get(name):
+            resolved[name] = hint
+    return resolved

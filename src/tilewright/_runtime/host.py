@@ -1,0 +1,58 @@
+"""What host code needs around a launch, whichever library and device hold its arrays."""
+
+import operator
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, SupportsIndex
+
+from tilewright._backends.cuda import driver
+from tilewright._runtime.arrays import HOST, Library, library_of, to_dtype
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device's capacities. Zero stands for something that it does not have or does not report."""
+
+    #: "cpu" or "cuda".
+    kind: str
+    index: int
+    name: str
+    #: The target that launches on its arrays use by default.
+    target: str
+    #: Streaming multiprocessors, or CPU cores.
+    processors: int
+    #: The most shared memory that one block can have.
+    shared_bytes: int
+    l2_bytes: int
+    memory_bytes: int
+
+
+def device(array: Any) -> Device:
+    """The device that holds `array`."""
+    place = _library(array).place(array)
+    if place == HOST:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        return Device("cpu", 0, platform.machine(), "interpreter", cores, 0, 0, memory_bytes)
+    if place.kind != "cuda":
+        raise ValueError(f"the array is on {place}, and kernels run only on the CPU and on CUDA devices")
+    return Device("cuda", place.ordinal or 0, *driver.properties(place.ordinal or 0))
+
+
+def empty(shape: SupportsIndex | Sequence[SupportsIndex], dtype: Any, *, like: Any) -> Any:
+    """An uninitialised row-major array of the same library and device as `like`.
+
+    That library's own allocator provides the memory, so its rules for streams and graph capture apply.
+    """
+    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    if extents and min(extents) < 0:
+        raise ValueError(f"the shape {extents} has a negative extent")
+    return _library(like).empty(extents, to_dtype(dtype), like)
+
+
+def _library(array: Any) -> Library:
+    if library := library_of(array):
+        return library
+    raise TypeError(f"expected an array, not {type(array).__name__}")

@@ -1,0 +1,208 @@
+"""Kernels, and the calls that launch and compile them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial, update_wrapper
+from typing import Any, NamedTuple, cast
+
+from tilewright._backends.base import BindingLauncher, Launcher, Remark, Resources
+from tilewright._errors import Location, TileSyntaxError, TileUnsupportedFeatureError
+from tilewright._frontend import Guard, Lowered, constant_parameters, lower
+from tilewright._ir import format_function
+from tilewright._ir.arrays import written_parameters
+from tilewright._runtime.arguments import Call, Parameter
+from tilewright._runtime.build import artifact_for, launcher_for
+from tilewright._runtime.dispatch import Dispatcher, make_plan
+from tilewright._runtime.grids import GridLike, check_grid, grid_tuple, stream_handle
+from tilewright._runtime.hints import Hint, check_hints, resolve_hints
+from tilewright._runtime.targets import launch_target, native_target, requested_target
+
+_MAX_SPECIALISATIONS = 4096
+_MISSING = inspect.Parameter.empty
+
+
+class _Specialisation(NamedTuple):
+    guards: tuple[Guard, ...]
+    #: Positions of the arrays that the kernel may write.
+    written: tuple[int, ...]
+    launcher: Launcher
+
+
+class kernel:
+    """Makes a function a kernel, which `k[grid](*args)` or `tw.launch` runs once for each block of a grid.
+
+    Use it bare, or with hints: `@tw.kernel(occupancy=2)`. Any hint may be a `ByTarget`.
+    """
+
+    def __new__(cls, function: Callable[..., Any] | None = None, /, **hints: Hint) -> Any:
+        check_hints(hints)
+        return partial(cls, **hints) if function is None else super().__new__(cls)
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        num_ctas: Hint = None,
+        occupancy: Hint = None,
+        opt_level: Hint = 3,
+        num_worker_warps: Hint = None,
+    ) -> None:
+        if not inspect.isfunction(function):
+            raise TypeError(f"`tw.kernel` decorates a Python function, not {function!r}; hints go by keyword")
+        update_wrapper(self, function, updated=())
+        self._pyfunc, self._name = function, function.__name__
+        self._hints = {
+            "num_ctas": num_ctas,
+            "occupancy": occupancy,
+            "opt_level": opt_level,
+            "num_worker_warps": num_worker_warps,
+        }
+        self._signature = inspect.signature(function).parameters
+        self._specialisations: dict[Hashable, _Specialisation] = {}
+        defaults = tuple(parameter.default for parameter in self._signature.values())
+        self._dispatcher = Dispatcher(self._name, tuple(self._signature), defaults, self._complete, self._launch)
+        self._dispatch = self._dispatcher.function
+
+    def replace_hints(self, **hints: Hint) -> kernel:
+        """A new kernel from the same function, with these hints changed."""
+        return kernel(self._pyfunc, **self._hints | hints)
+
+    def __getitem__(self, grid: GridLike) -> Callable[..., None]:
+        """A function that launches the kernel over `grid`, on its arrays' device and the current stream."""
+        return partial(self._dispatch, None, grid)
+
+    # Otherwise Python would iterate by indexing, without end.
+    __iter__ = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"a kernel is launched, not called: write `{self._name}[grid](...)` or use `tw.launch`")
+
+    def __repr__(self) -> str:
+        return f"<tilewright.kernel {self._name}>"
+
+    @cached_property
+    def _parameters(self) -> list[Parameter]:
+        """Found at first use, since an annotation may name something that is defined after the kernel."""
+        for parameter in self._signature.values():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                location = Location(self._pyfunc.__code__.co_filename, self._pyfunc.__code__.co_firstlineno)
+                raise TileSyntaxError(
+                    f"a kernel cannot have the variadic parameter `{parameter}`: pass a tuple", location
+                )
+        return [Parameter(*entry) for entry in zip(self._signature, constant_parameters(self._pyfunc), strict=True)]
+
+    def _complete(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        """One argument for each parameter, with defaults filled in."""
+        parameters = self._parameters
+        if len(args) > len(parameters):
+            names = ", ".join(self._signature)
+            raise TypeError(f"{self._name}({names}) takes {len(parameters)} arguments, but {len(args)} were given")
+        args = (*args, *(self._dispatch.__defaults__ or ())[len(args) :])
+        if missing := [f"`{name}`" for name, arg in zip(self._signature, args, strict=True) if arg is _MISSING]:
+            raise TypeError(f"{self._name} is missing an argument for {', '.join(missing)}")
+        return args
+
+    def _lower(self, call: Call, target: str) -> Lowered:
+        return lower(self._pyfunc, call.specs(), resolve_hints(self._hints, target))
+
+    def _specialise(self, call: Call, target: str) -> _Specialisation:
+        key = (target, call.device, call.key())
+        known = self._specialisations.get(key)
+        if known and all(guard.holds() for guard in known.guards):
+            return known
+        lowered = self._lower(call, target)
+        function = lowered.function
+        written = written_parameters(function)
+        positions = tuple(position for position, value in enumerate(function.body.args) if value in written)
+        fresh = _Specialisation(lowered.guards, positions, launcher_for(function, target, call.device))
+        if len(self._specialisations) >= _MAX_SPECIALISATIONS:
+            self._specialisations.clear()
+        self._specialisations[key] = fresh
+        return fresh
+
+    def _launch(self, stream: int | None, grid: tuple[Any, ...], args: tuple[Any, ...]) -> None:
+        """The general path, which takes whatever the dispatcher has no plan for."""
+        args = self._complete(args)
+        blocks = check_grid(grid)
+        call = Call(self._parameters, args, stream)
+        target = launch_target(call.place)
+        if 0 in blocks:
+            return
+        guards, written, launcher = self._specialise(call, target)
+        for position in written:
+            if not (use := call.arrays[position]).array.writable:
+                raise ValueError(f"argument `{use.name}` is read-only, and {self._name} stores to it: pass a copy")
+        if hasattr(launcher, "bind") and all(use.library.layout_source for use in call.arrays.values()):
+            bound = cast(BindingLauncher, launcher).bind(blocks, call.values)
+            bound(
+                call.stream,
+                *(call.arrays[i].array.address if i in call.arrays else v for i, v in enumerate(call.values)),
+            )
+            self._dispatcher.learn(grid, args, call, make_plan(call, guards, written, bound))
+        else:
+            launcher(blocks, call.values, call.stream)
+
+
+_Kernel = kernel
+
+
+def launch(
+    stream: Any,
+    grid: GridLike,
+    kernel: kernel,
+    kernel_args: Sequence[Any],
+    /,
+    *,
+    programmatic_dependent_launch: bool = False,
+) -> None:
+    """Runs `kernel` once for each block of `grid`, compiling it if need be. On a GPU it returns without waiting.
+
+    `stream` is a CUDA stream, a raw handle, or None for the current one. `grid` is one to three extents, or a function
+    that computes them from the kernel's arguments, by name.
+    """
+    if type(kernel) is not _Kernel or type(kernel_args) is not tuple:
+        _check_call(kernel, kernel_args)
+    if programmatic_dependent_launch:
+        raise TileUnsupportedFeatureError("programmatic_dependent_launch is not supported: leave it out")
+    kernel._dispatch(None if stream is None else stream_handle(stream), grid, *kernel_args)
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    """One specialisation of a kernel, for reading. The texts may change between releases."""
+
+    target: str
+    ir: str = field(repr=False)
+    source: str = field(repr=False)
+    binary: bytes = field(repr=False)
+    resources: Resources
+    remarks: tuple[Remark, ...]
+
+
+def compile(
+    kernel: kernel, args: Sequence[Any], *, grid: GridLike | None = None, target: str | None = None
+) -> CompiledKernel:
+    """Compiles `kernel` for arguments like `args`, and fills the cache. Host arrays may stand in for a GPU's.
+
+    The code is the same for every grid, so `grid` is only checked.
+    """
+    _check_call(kernel, args)
+    args = kernel._complete(args)
+    if grid is not None:
+        check_grid(grid_tuple(grid, tuple(kernel._signature), args))
+    call = Call(kernel._parameters, args, None)
+    name = requested_target(target) or native_target(call.place)
+    function = kernel._lower(call, name).function
+    built = artifact_for(function, name)
+    return CompiledKernel(name, format_function(function), built.source, built.binary, built.resources, built.remarks)
+
+
+def _check_call(candidate: object, args: object) -> None:
+    if not isinstance(candidate, kernel):
+        raise TypeError(f"{candidate!r} is not a kernel: decorate its function with `@tw.kernel`")
+    if not isinstance(args, (tuple, list)):
+        raise TypeError(f"a kernel's arguments go in a tuple, not a {type(args).__name__}")

@@ -1,0 +1,120 @@
+"""Finds a kernel's fastest configuration by trying each one."""
+
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tilewright._backends.cuda import driver
+from tilewright._runtime import kernel as _kernels
+from tilewright._runtime.arguments import Call
+from tilewright._runtime.grids import GridLike, stream_handle
+from tilewright._runtime.hints import Hint
+
+__all__ = ["Measurement", "TuningResult", "exhaustive_search"]
+
+_MIN_SAMPLES, _MAX_SAMPLES, _BUDGET_US = 3, 50, 50_000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    config: Any
+    mean_us: float
+    num_samples: int
+    #: Two standard errors of the mean.
+    error_margin_us: float
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    best: Measurement
+    #: Fastest first.
+    successes: tuple[Measurement, ...]
+    #: For each configuration that failed: it, the exception's class and its text.
+    failures: tuple[tuple[Any, type[Exception], str], ...]
+
+    def summary(self, *, top_k: int = 10, bottom_k: int = 2) -> str:
+        """The fastest `top_k` and slowest `bottom_k` configurations, and the failures."""
+        rows = [f"{m.mean_us:10.1f} ± {m.error_margin_us:.1f} us  {m.config}" for m in self.successes]
+        if (hidden := len(rows) - top_k - bottom_k) > 0:
+            rows[top_k : top_k + hidden] = [f"... {hidden} more"]
+        return "\n".join(
+            [f"{len(self.successes)} succeeded, {len(self.failures)} failed", *rows, *_lines(self.failures)]
+        )
+
+
+def exhaustive_search(
+    search_space: Iterable[Any],
+    stream: Any,
+    grid_fn: Callable[[Any], GridLike],
+    kernel: _kernels.kernel | Callable[[Any], _kernels.kernel],
+    args_fn: Callable[[Any], Sequence[Any]],
+    hints_fn: Callable[[Any], Mapping[str, Hint]] | None = None,
+    *,
+    quiet: bool = False,
+    single_run_timeout_sec: float | None = None,
+    flush_l2: bool = True,
+) -> TuningResult:
+    """Times the kernel for each configuration in `search_space`; each callback takes a configuration.
+
+    The kernel really runs, many times, and its outputs are not restored. A run cannot be interrupted, so one that
+    outlasts `single_run_timeout_sec` finishes, and then counts as a failure. `flush_l2` applies to GPUs.
+    """
+    handle = None if stream is None else stream_handle(stream)
+    successes, failures = [], []
+    for config in search_space:
+        try:
+            chosen = kernel if isinstance(kernel, _kernels.kernel) else kernel(config)
+            if hints_fn:
+                chosen = chosen.replace_hints(**hints_fn(config))
+            samples = _sample(handle, grid_fn(config), chosen, args_fn(config), flush_l2, single_run_timeout_sec)
+        except Exception as error:
+            failures.append((config, type(error), str(error)))
+        else:
+            margin = 2 * statistics.stdev(samples) / math.sqrt(len(samples))
+            successes.append(Measurement(config, statistics.fmean(samples), len(samples), margin))
+    if not successes:
+        raise ValueError(
+            "\n".join(["every configuration failed", *_lines(failures)]) if failures else "the search space is empty"
+        )
+    successes.sort(key=lambda measurement: measurement.mean_us)
+    result = TuningResult(successes[0], tuple(successes), tuple(failures))
+    if not quiet:
+        print(result.summary(), file=sys.stderr)
+    return result
+
+
+def _sample(
+    stream: int | None,
+    grid: GridLike,
+    kernel: _kernels.kernel,
+    args: Sequence[Any],
+    flush_l2: bool,
+    limit: float | None,
+) -> list[float]:
+    call = Call(kernel._parameters, kernel._complete(args), stream)
+    run = partial(_kernels.launch, call.stream, grid, kernel, args)
+    on_gpu = call.place and call.place.kind == "cuda"
+    with driver.stopwatch(call.device, call.stream, flush_l2) if on_gpu else nullcontext(_host_time) as measure:
+        measure(run)  # This one compiles.
+        samples: list[float] = []
+        while len(samples) < _MIN_SAMPLES or (len(samples) < _MAX_SAMPLES and sum(samples) < _BUDGET_US):
+            samples.append(measure(run))
+            if limit is not None and samples[-1] > limit * 1e6:
+                raise TimeoutError(f"a run took {samples[-1] / 1e6:.3g} s, and the limit is {limit} s")
+    return samples
+
+
+def _host_time(work: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e6
+
+
+def _lines(failures: Iterable[tuple[Any, type[Exception], str]]) -> list[str]:
+    return [f"{config}: {kind.__name__}: {''.join(text.splitlines()[:1])}" for config, kind, text in failures]
