@@ -67,6 +67,10 @@ class TileUnsupportedFeatureError(TileError):
     """The program is well formed, but this release or this target cannot run it."""
 
 
+class TileStaticAssertionError(TileError):
+    """The condition of a `static_assert` is false."""
+
+
 class TileInternalError(TileError):
     """A fault in Tilewright or its tool chain, not in the kernel."""
 

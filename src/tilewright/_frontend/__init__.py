@@ -1,0 +1,7 @@
+"""Turns a Python function into Tile IR: evaluates constants, inlines calls, checks types and removes early exits."""
+
+from tilewright._frontend.guards import Guard
+from tilewright._frontend.lowering import Lowered, lower
+from tilewright._frontend.parameters import ArraySpec, ConstantSpec, ScalarSpec, Spec, constant_parameters
+
+__all__ = ["ArraySpec", "ConstantSpec", "Guard", "Lowered", "ScalarSpec", "Spec", "constant_parameters", "lower"]

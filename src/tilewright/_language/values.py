@@ -1,0 +1,184 @@
+"""Tiles and arrays as a kernel sees them. Their members and operators are other names for ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tilewright import _language as ops
+from tilewright._errors import TileTypeError, TileValueError
+from tilewright._ir import ArrayType, DType, Shape, TileType, Value
+from tilewright._language.context import builder, op
+from tilewright._language.enums import RoundingMode
+
+#: Far more than any device holds in one block; it turns a slip in a shape into an error before memory runs out.
+MAX_TILE_ELEMENTS = 2**24
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tile, Any], Tile]:
+    def apply(tile: Tile, other: Any) -> Tile:
+        result: Tile = getattr(ops, name)(*((other, tile) if reflected else (tile, other)))
+        return result
+
+    return apply
+
+
+def _operators(name: str) -> tuple[Callable[[Tile, Any], Tile], Callable[[Tile, Any], Tile]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class Tile:
+    """An immutable block of elements whose dtype and shape are known when compiling. A scalar has shape `()`."""
+
+    def __init__(self, value: Value) -> None:
+        if value.size > MAX_TILE_ELEMENTS:
+            raise TileValueError(
+                f"a tile of shape {value.shape} is too large: the limit is {MAX_TILE_ELEMENTS} elements; "
+                "loop over smaller tiles"
+            )
+        self._value = value
+
+    def __repr__(self) -> str:
+        return f"{self.dtype} tile of shape {self.shape}" if self.shape else f"run-time {self.dtype} scalar"
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> Tile:
+        """The transpose of a tile of rank 2."""
+        return ops.transpose(self)
+
+    @op
+    def item(self) -> Tile:
+        """The only element, as a scalar."""
+        return ops.reshape(self, ())
+
+    @op
+    def astype(self, dtype: DTypeLike, *, rounding_mode: RoundingMode | None = None) -> Tile:
+        return ops.astype(self, dtype, rounding_mode=rounding_mode)
+
+    @op
+    def reshape(self, shape: ShapeLike) -> Tile:
+        return ops.reshape(self, shape)
+
+    @op
+    def permute(self, axes: tuple[int, ...]) -> Tile:
+        return ops.permute(self, axes)
+
+    @op
+    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> Tile:
+        return ops.transpose(self, axis0, axis1)
+
+    @op
+    def extract(self, index: Index, shape: ShapeLike) -> Tile:
+        return ops.extract(self, index, shape)
+
+    def __getitem__(self, key: Any) -> Tile:
+        """`None` adds an axis, `:` keeps one, and `...` keeps all that are not named."""
+        items = key if isinstance(key, tuple) else (key,)
+        whole = [item for item in items if isinstance(item, slice) and item.start is item.stop is item.step is None]
+        ellipses = sum(item is ... for item in items)
+        if len(whole) + ellipses + sum(item is None for item in items) < len(items):
+            raise TileTypeError("a tile's subscript may hold only None, ':' and '...'; use tw.extract to take a part")
+        if len(whole) > self.ndim or ellipses > 1:
+            raise TileTypeError(f"the subscript has too many ':' or '...' for a tile of shape {self.shape}")
+        shape, rest = [], list(self.shape)
+        for item in items:
+            if item is None:
+                shape.append(1)
+            else:
+                shape += [rest.pop(0) for _ in range(self.ndim - len(whole) if item is ... else 1)]
+        return ops.reshape(self, (*shape, *rest))
+
+    def __pos__(self) -> Tile:
+        return self
+
+    def __neg__(self) -> Tile:
+        return ops.negative(self)
+
+    def __invert__(self) -> Tile:
+        return ops.bitwise_not(self)
+
+    def __abs__(self) -> Tile:
+        return ops.abs(self)
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("mod")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_lshift")
+    __rshift__, __rrshift__ = _operators("bitwise_rshift")
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+    __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+
+
+class Array:
+    """A strided view of global memory. Its dtype and rank are known when compiling; its extents are not."""
+
+    def __init__(self, value: Value, parameter: Value | None = None) -> None:
+        assert isinstance(value.type, ArrayType)
+        self._value, self._type = value, value.type
+        #: A kernel parameter that this may be a view of.
+        self._parameter = parameter or value
+
+    def __repr__(self) -> str:
+        return f"{self.dtype} array of rank {self.ndim}"
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._type.ndim
+
+    @property
+    def shape(self) -> tuple[Tile, ...]:
+        return tuple(self._measure("dim", axis) for axis in range(self.ndim))
+
+    @property
+    def strides(self) -> tuple[Tile, ...]:
+        """In elements. The stride of an axis of extent 1 is arbitrary."""
+        return tuple(self._measure("stride", axis) for axis in range(self.ndim))
+
+    @op
+    def slice(self, axis: int, start: Operand, stop: Operand) -> Array:
+        """The view of elements `start` to `stop` along `axis`, at whose edges later accesses are clipped."""
+        return ops.memory.slice_array(self, axis, start, stop)
+
+    def _measure(self, kind: str, axis: int) -> Tile:
+        return Tile(builder().value(kind, [self._value], TileType(self._type.index_dtype), axis=axis))
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """For `load_advanced_indexing`: `length` elements, a constant, from element `start`."""
+
+    start: Operand
+    length: int
+
+
+Operand: TypeAlias = Tile | bool | int | float
+Index: TypeAlias = Operand | tuple[Operand, ...]
+ShapeLike: TypeAlias = int | tuple[int, ...]
+#: A `DType`, or NumPy's or PyTorch's object for one.
+DTypeLike: TypeAlias = Any
