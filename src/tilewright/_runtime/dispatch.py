@@ -146,8 +146,8 @@ class Dispatcher:
 
 def make_plan(call: Call, guards: Sequence[Guard], written: Sequence[int], launch: BoundLauncher) -> Plan:
     """A plan for calls that differ from `call` only in scalars, and in addresses that leave its code valid."""
-    constants: list[Any] = [guard.holds for guard in guards]
-    conditions = [f"c{i}()" for i in range(len(guards))]
+    constants: list[Any] = [part for guard in guards for part in (guard.namespace, guard.name, guard.value)]
+    conditions = [f"c{n}.get(c{n + 1}) is c{n + 2}" for n in range(0, len(constants), 3)]
     arrays = {position: use for position, use in call.arrays.items() if use.span.stop}
 
     mask = VECTOR_BYTES - 1

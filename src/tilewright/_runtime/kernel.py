@@ -61,7 +61,7 @@ class kernel:
             "opt_level": opt_level,
             "num_worker_warps": num_worker_warps,
         }
-        self._signature = inspect.signature(function).parameters
+        self._signature = inspect.signature(function, follow_wrapped=False).parameters
         self._specialisations: dict[Hashable, _Specialisation] = {}
         defaults = tuple(parameter.default for parameter in self._signature.values())
         self._dispatcher = Dispatcher(self._name, tuple(self._signature), defaults, self._complete, self._launch)
