@@ -1,0 +1,24 @@
+"""Softmax over each row. Run this file to check it."""
+
+import tilewright as tw
+
+
+@tw.kernel
+def softmax_kernel(x, out, WIDTH: tw.Constant[int]):
+    row = tw.load(x, (tw.bid(0), 0), (1, WIDTH), padding_mode=tw.PaddingMode.NEG_INF).astype(tw.float32)
+    weights = tw.exp(row - tw.max(row))
+    tw.store(out, (tw.bid(0), 0), (weights * (1 / tw.sum(weights))).astype(out.dtype))
+
+
+def softmax(x, out=None):
+    out = tw.empty(x.shape, x.dtype, like=x) if out is None else out
+    softmax_kernel[x.shape[0],](x, out, 256 * max(tw.cdiv(x.shape[1], 256), 1))
+    return out
+
+
+if __name__ == "__main__":
+    import numpy as np
+    from checking import check, random
+
+    x, exact = random(300, 1000)
+    check("softmax", softmax(x), np.exp(exact) / np.exp(exact).sum(1, keepdims=True))

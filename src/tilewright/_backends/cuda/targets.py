@@ -1,0 +1,64 @@
+"""The tables of NVIDIA's GPUs. Fragment layouts follow the PTX ISA's sections on `mma` and `wgmma`."""
+
+from tilewright._backends.gpu.layout import Layout
+from tilewright._backends.gpu.target import CopyEngine, MatrixUnit, Target
+from tilewright._ir import dtypes
+
+_ACCUMULATORS = {
+    **dict.fromkeys([dtypes.float16, dtypes.bfloat16, dtypes.tfloat32], dtypes.float32),
+    **dict.fromkeys([dtypes.float8_e4m3fn, dtypes.float8_e5m2], dtypes.float32),
+    **dict.fromkeys([dtypes.int8, dtypes.uint8], dtypes.int32),
+}
+
+
+def _eight_rows(run_elems: int) -> Layout:
+    """Four lanes to a row, each with one run of elements."""
+    return Layout((1, 1)).repeat(1, run_elems).spread(1, 4).spread(0, 8)
+
+
+def _a_fragment(itemsize: int) -> Layout:
+    return _eight_rows(4 // itemsize).repeat(0, 2).repeat(1, 2)
+
+
+def _descriptor(swizzle_bytes: int, panel_bytes: int) -> int:
+    """The leading offset steps between panels (only a transposed operand uses it), the stride between 8 rows."""
+    mode = {128: 1, 64: 2, 32: 3}[swizzle_bytes]
+    return mode << 62 | (8 * swizzle_bytes >> 4) << 32 | (panel_bytes >> 4) << 16
+
+
+_MMA_SYNC = MatrixUnit(
+    name="mma.sync",
+    asynchronous=False,
+    accumulators=_ACCUMULATORS,
+    acc=_eight_rows(2).repeat(0, 2),
+    a=_a_fragment,
+    b=lambda itemsize: _eight_rows(4 // itemsize).repeat(1, 2).permute((1, 0)),
+    largest_n=8,
+)
+_WGMMA = MatrixUnit(
+    name="wgmma",
+    asynchronous=True,
+    accumulators=_ACCUMULATORS,
+    acc=_MMA_SYNC.acc.spread(0, 4),
+    a=lambda itemsize: _a_fragment(itemsize).spread(0, 4),
+    b=None,
+    largest_n=256,
+    transposable_itemsizes=(2,),
+    descriptor=_descriptor,
+)
+
+TARGETS = {
+    "sm_90": Target(
+        name="sm_90",
+        architecture="sm_90a",
+        lanes=32,
+        multiprocessors=132,
+        shared_bytes=232_448,
+        accumulator_registers=208,
+        matrix_units=(_WGMMA, _MMA_SYNC),
+        copy_engine=CopyEngine(largest_rank=5, largest_box_extent=256),
+        matrix_moves=True,
+        group_threads=128,
+        register_split={2: (40, 232), 3: (32, 160)},
+    ),
+}

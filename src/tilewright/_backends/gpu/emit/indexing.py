@@ -1,0 +1,70 @@
+"""Layouts as C expressions. `thread` and `register` are expressions that bind as tightly as a name."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from tilewright._backends.gpu.layout import Digit, Digits, Layout, radix_size
+from tilewright._backends.gpu.placed import InShared
+
+
+def total(terms: Iterable[str]) -> str:
+    parts = [term for term in terms if term != "0"]
+    return "0" if not parts else parts[0] if len(parts) == 1 and " " not in parts[0] else f"({' + '.join(parts)})"
+
+
+def times(term: str, factor: int) -> str:
+    return term if factor == 1 or term == "0" else f"{term} * {factor}"
+
+
+def all_of(conditions: Iterable[str]) -> str:
+    # Not &&, which invites a branch for each condition.
+    return " & ".join(f"({condition})" for condition in conditions) or "true"
+
+
+def digit_values(digits: Digits, number: str) -> Iterator[tuple[Digit, str]]:
+    place = 1
+    for digit in digits:
+        shifted = number if place == 1 else f"{number} / {place}"
+        yield digit, "0" if number == "0" else f"{shifted} % {digit.size}"
+        place *= digit.size
+
+
+def coordinates(layout: Layout, thread: str = "thread", register: str = "r") -> list[str]:
+    values = [*digit_values(layout.threads, thread), *digit_values(layout.registers, register)]
+    return [total(times(x, d.stride) for d, x in values if d.axis == axis) for axis in range(len(layout.shape))]
+
+
+def register_among(layout: Layout, kept: Callable[[Digit], bool]) -> str:
+    """The number that register `r` has if only the `kept` digits count."""
+    values = [(digit, value) for digit, value in digit_values(layout.registers, "r") if kept(digit)]
+    return total(times(value, radix_size(digit for digit, _ in values[:i])) for i, (_, value) in enumerate(values))
+
+
+def register_holding(layout: Layout, position: Sequence[str]) -> str:
+    """The register in which thread 0 holds the element at `position`."""
+    return total(
+        times(f"{position[digit.axis]} / {digit.stride} % {digit.size}", radix_size(layout.registers[:index]))
+        for index, digit in enumerate(layout.registers)
+        if digit.axis is not None
+    )
+
+
+def is_real(layout: Layout, position: Sequence[str]) -> list[str]:
+    """The conditions under which an element is not padding."""
+    return [f"{x} < {n}" for x, n, covered in zip(position, layout.shape, layout.covered, strict=True) if covered > n]
+
+
+def is_first_copy(layout: Layout, thread: str = "thread") -> list[str]:
+    return [f"{value} == 0" for digit, value in digit_values(layout.threads, thread) if digit.axis is None]
+
+
+def shared_offset(buffer: InShared, position: Sequence[str]) -> str:
+    """In bytes."""
+    if not buffer.shape:
+        return "0"
+    row = "0"
+    for axis in buffer.order[:-1]:
+        row = total([times(row, buffer.shape[axis]), position[axis]])
+    byte = times(position[buffer.inner], buffer.dtype.itemsize)
+    if buffer.swizzle_bytes:
+        return f"swizzled_offset<{buffer.rows}, {buffer.swizzle_bytes}>({row}, {byte})"
+    return total([times(row, buffer.shape[buffer.inner] * buffer.dtype.itemsize), byte])

@@ -1,0 +1,142 @@
+"""Prints the frame of a kernel: its parameters, its two roles, and the loop that makes blocks persistent."""
+
+import struct
+from importlib.resources import files
+
+from tilewright._backends.gpu.emit import buffers, control, global_memory, products, rings, tiles  # noqa: F401
+from tilewright._backends.gpu.emit.emitter import Emitter, Variable, identifier
+from tilewright._backends.gpu.emit.numbers import is_narrow, narrow
+from tilewright._backends.gpu.grid import BlockOrder
+from tilewright._backends.gpu.interface import Interface, Program
+from tilewright._backends.gpu.plan import Plan
+from tilewright._backends.gpu.shared_memory import WORK_SLOT_BYTES, WORK_SLOTS
+from tilewright._ir import Function, TileType, dtypes
+
+
+def emit_kernel(plan: Plan) -> Program:
+    out = Emitter(plan)
+    _bind_scalars(out)
+    out.code.line(f"const u32 thread = thread_index(), lane = thread % {plan.target.lanes}, shared = shared_base();")
+    if plan.memory.size_bytes:
+        # The shuffle tells the compiler that all lanes agree, so that what follows from it takes uniform registers.
+        out.code.line(f"const u32 warp = shuffle_word(thread / {plan.target.lanes}, 0);")
+    if plan.memory.rings:
+        _roles(out)
+    else:
+        _consumer(out)
+
+    fields = sorted(out.fields, key=lambda field: -struct.calcsize(field.format))
+    members = [f"TensorMap {name};" for name in out.tensor_maps.values()]
+    members += ["{} {};".format(*out.fields[field]) for field in fields]
+    symbol = f"tw_{identifier(plan.consumer.name)}_kernel"
+    body = [
+        files(__package__).joinpath("helpers.cuh").read_text(encoding="utf-8"),
+        "\n  ".join(["struct alignas(64) Params {", *members]) + "\n};\n",
+        f"TW_KERNEL({symbol}, {plan.threads}, 1) {{\n{out.code.text()}\n}}\n",
+    ]
+    interface = Interface(
+        symbol,
+        plan.threads,
+        plan.memory.size_bytes,
+        plan.order is not None,
+        tuple(out.tensor_maps),
+        tuple(fields),
+        tuple(out.lines),
+    )
+    return Program("\n".join(body), tuple(out.matrix_calls), interface, plan.remarks)
+
+
+def _bind_scalars(out: Emitter) -> None:
+    for index, argument in enumerate(out.plan.consumer.body.args):
+        if isinstance(argument.type, TileType):
+            dtype = argument.dtype
+            passed = out.parameter("scalar", dtypes.float32 if is_narrow(dtype) else dtype, index)
+            out.variables[argument] = Variable(narrow(passed, dtype, {}))
+
+
+def _roles(out: Emitter) -> None:
+    plan, code = out.plan, out.code
+    warps = plan.consumer_threads // plan.target.lanes
+    all_rings = {f"ring{ring.index}": (ring.slots, ring.barriers) for ring in plan.memory.distinct_rings}
+    if plan.order and plan.order.uneven:
+        all_rings["work"] = WORK_SLOTS, plan.memory.work + WORK_SLOTS * WORK_SLOT_BYTES
+    for name, (slots, barriers) in all_rings.items():
+        code.line(f"Ring<{slots}> {name}{{shared + {barriers}}};")
+    with code.block(f"if (thread == {plan.consumer_threads})"):
+        for name in dict.fromkeys(out.tensor_map(stream.tensor_map) for stream in plan.memory.rings):
+            code.line(f"prefetch_tensor_map({name});")
+        for name in all_rings:
+            code.line(f"{name}.init({warps});")
+        code.line("fence_async_shared();")
+    code.line(f"sync_threads(0, {plan.threads});")
+    with code.block(f"if (warp >= {warps})"):
+        if plan.register_split:
+            code.line(f"shrink_registers<{plan.register_split[0]}>();")
+        with code.block(f"if (thread == {plan.consumer_threads})"):
+            _blocks(out, plan.loader)
+    with code.block("else"):
+        if plan.register_split:
+            code.line(f"grow_registers<{plan.register_split[1]}>();")
+        _consumer(out)
+
+
+def _consumer(out: Emitter) -> None:
+    _blocks(out, out.plan.consumer)
+    if out.plan.memory.staging_buffers:
+        out.code.line("if (lane == 0) tensor_store_wait_read<0>();  // shared memory goes with the block")
+
+
+def _blocks(out: Emitter, role: Function) -> None:
+    """Runs a role's program for each of the user's blocks that falls to this block of the hardware."""
+    order, code = out.plan.order, out.code
+    if order is None:
+        for axis in sorted({op.attrs["axis"] for op in role.body.walk() if op.kind == "bid"}):
+            first = f" + {out.parameter('first_block', dtypes.int32, axis=axis)}" if axis else ""
+            code.line(f"const i32 bid{axis} = block_index({axis}){first};")
+        out.block(role.body)
+    elif not order.uneven:
+        with code.block(f"TW_ROLLED for (u32 tile = block_index(0); tile < {_tiles(out)}; tile += block_count())"):
+            _find_block(out, order)
+            out.block(role.body)
+    elif role is out.plan.loader:
+        _deal_blocks(out, order)
+    else:
+        with code.block("TW_ROLLED for (;;)"):
+            slot = f"shared + {out.plan.memory.work} + work.acquire() * {WORK_SLOT_BYTES}"
+            code.line(f"const Words<4> next = load_shared<Words<4>>({slot});")
+            for axis in range(3):
+                code.line(f"const i32 bid{axis} = shuffle_word(next.word[{axis}], 0);")
+            code.line("work.release(lane);")
+            code.line("if (bid0 < 0) break;")
+            out.block(role.body)
+
+
+def _tiles(out: Emitter) -> str:
+    return f"u32({' * '.join(out.parameter('grid', dtypes.int32, axis=axis) for axis in range(3))})"
+
+
+def _find_block(out: Emitter, order: BlockOrder) -> None:
+    columns, low, high = (f"u32({out.parameter('grid', dtypes.int32, axis=axis)})" for axis in order.axes)
+    band = f"int_max({order.band} / {columns}, 1u)" if order.uneven else order.band
+    index = f"{_tiles(out)} - 1 - tile" if order.backwards else "tile"
+    out.code.line(f"const Cell cell = banded({index}, {low} * {high}, {columns}, {band});")
+    for axis, bid in zip(order.axes, ("cell.column", f"cell.row % {low}", f"cell.row / {low}"), strict=True):
+        out.code.line(f"const i32 bid{axis} = {bid};")
+
+
+def _deal_blocks(out: Emitter, order: BlockOrder) -> None:
+    """The loader draws each next block from a counter, and tells the consumers."""
+    code, counter, tiles = out.code, out.parameter("counter", dtypes.int32), _tiles(out)
+
+    def announce(*bids: str) -> None:
+        slot = out.constant("u32", "work.reserve()", "slot")
+        words = f"Words<4>{{{{{', '.join(f'u32({bid})' for bid in bids)}}}}}"
+        code.line(f"store_shared(shared + {out.plan.memory.work} + {slot} * {WORK_SLOT_BYTES}, {words});")
+        code.line(f"barrier_arrive(work.full({slot}));")
+
+    advance = f"tile = block_count() + ({counter} < 0 ? tile : draw_tile({counter}, {tiles} - 1))"
+    with code.block(f"TW_ROLLED for (u32 tile = block_index(0); tile < {tiles}; {advance})"):
+        _find_block(out, order)
+        announce("bid0", "bid1", "bid2")
+        out.block(out.plan.loader.body)
+    announce("-1")

@@ -1,0 +1,118 @@
+"""Elements as C expressions. Floats narrower than 32 bits are held as their bits, and computed in f32."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright._ir import DType, dtypes
+
+_OPERATORS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"}
+_FLOAT_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_C_NAMES = {"abs": "fabs", "min": "fmin", "max": "fmax"}
+#: By function, `approx` and `ftz`: forms that the prelude has in one instruction.
+_NATIVE = {
+    ("exp2", False, True): "exp2_ftz",
+    ("rsqrt", False, True): "rsqrt_ftz",
+    ("div", True, True): "div_approx_ftz",
+    **{(fn, True, False): f"{fn}_approx" for fn in ("div", "exp", "sqrt", "tanh")},
+}
+#: Formats that the hardware converts two at a time.
+PAIRED = (dtypes.float16, dtypes.bfloat16, dtypes.float8_e4m3fn, dtypes.float8_e5m2)
+
+
+def is_narrow(dtype: DType) -> bool:
+    return dtype.is_float and dtype.bitwidth < 32
+
+
+def c_type(dtype: DType) -> str:
+    if dtype.kind == "bool":
+        return "bool"
+    return f"{'u' if is_narrow(dtype) else dtype.kind[0]}{8 * dtype.itemsize}"
+
+
+def literal(value: bool | int | float, dtype: DType) -> str:
+    if dtype.kind == "bool":
+        return "true" if value else "false"
+    if dtype.is_integer:
+        if dtype == dtypes.int32 and abs(value) < 2**31:
+            return f"{int(value)}" if value >= 0 else f"({int(value)})"
+        return f"{c_type(dtype)}({int(value) % 2**64}ull)"
+    with np.errstate(all="ignore"):
+        stored = np.array(value, np.float64).astype(dtype.numpy)
+    bits = f"u{8 * dtype.itemsize}({stored.view(f'u{dtype.itemsize}').item():#x})"
+    if is_narrow(dtype):
+        return bits
+    if not math.isfinite(stored.item()):
+        return f"bit_cast<{c_type(dtype)}>({bits})"
+    return f"({stored.item()!r}{'f' if dtype.itemsize == 4 else ''})"
+
+
+def widen(element: str, dtype: DType) -> str:
+    return f"from_{dtype}({element})" if is_narrow(dtype) else element
+
+
+def narrow(number: str, dtype: DType, options: Mapping[str, Any]) -> str:
+    """What `calculate` gave, as an element."""
+    if dtype in PAIRED:
+        return f"{c_type(dtype)}(to_{dtype}_pair({number}, 0.0f))"
+    if dtype == dtypes.float8_e8m0fnu:
+        return f"to_{dtype}({number}, {literal(options.get('rounding') == 'rp', dtypes.bool_)})"
+    return f"to_{dtype}({number})" if dtype.is_restricted else number
+
+
+def calculate(options: Mapping[str, Any], elements: Sequence[str], dtype: DType, result: DType) -> str:
+    """The function `options["fn"]` of elements of `dtype`. A result that needs narrowing is left in f32."""
+    fn, numbers = options["fn"], [widen(element, dtype) for element in elements]
+    if fn == "cast":
+        return _cast(numbers[0], dtype, result)
+    if fn in _OPERATORS:
+        return f"{c_type(result)}({numbers[0]} {_OPERATORS[fn]} {numbers[1]})"
+    if fn == "not":
+        return f"!{numbers[0]}" if dtype.kind == "bool" else f"{c_type(dtype)}(~{numbers[0]})"
+    if fn == "isnan":
+        return f"({numbers[0]} != {numbers[0]})"
+    if not dtype.is_float:
+        return f"int_{fn}<{c_type(dtype)}>({', '.join(numbers)})"
+    approx, ftz = bool(options.get("approx")), bool(options.get("ftz"))
+    if native := _NATIVE.get((fn, approx, ftz)):
+        return f"{native}({', '.join(numbers)})"
+    if ftz:
+        flushed = [f"flush_to_zero({number})" for number in numbers]
+        return f"flush_to_zero({calculate({**options, 'ftz': False}, flushed, dtypes.float32, result)})"
+    if fn in _FLOAT_OPERATORS:
+        return f"({numbers[0]} {_FLOAT_OPERATORS[fn]} {numbers[1]})"
+    if fn == "neg":
+        return f"(-{numbers[0]})"
+    if fn in ("floordiv", "mod"):
+        name = f"float_{fn}"
+    elif options.get("propagate_nan"):
+        name = f"{fn}_or_nan"
+    else:
+        name = _C_NAMES.get(fn, fn) + ("" if dtype == dtypes.float64 else "f")
+    return f"{name}({', '.join(numbers)})"
+
+
+def _cast(number: str, source: DType, result: DType) -> str:
+    if result.kind == "bool":
+        return f"({number} != 0)"
+    if is_narrow(result) or result.is_restricted:
+        is_exact = source.bitwidth <= (32 if source.is_float else 16)
+        return f"f32({number})" if is_exact else f"round_to_odd({number})"
+    if source.is_float and result.is_integer and result.bitwidth < 32:
+        number = f"i32({number})"
+    return f"{c_type(result)}({number})"
+
+
+def identity(options: Mapping[str, Any], dtype: DType) -> str:
+    """The element that a fold ignores."""
+    fn = options["fn"]
+    if fn in ("add", "mul"):
+        return literal(int(fn == "mul"), dtype)
+    if dtype.is_float:
+        return literal((math.inf if fn == "min" else -math.inf) if options.get("propagate_nan") else math.nan, dtype)
+    if dtype.kind == "bool":
+        return literal(fn == "min", dtype)
+    limits = np.iinfo(dtype.numpy)
+    return literal(limits.max if fn == "min" else limits.min, dtype)

@@ -1,0 +1,116 @@
+"""Prints matrix products, in each of their three forms."""
+
+from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
+from tilewright._backends.gpu.emit.indexing import coordinates, shared_offset, total
+from tilewright._backends.gpu.emit.numbers import c_type, widen
+from tilewright._backends.gpu.interface import MatrixCall
+from tilewright._backends.gpu.layout import radix_size
+from tilewright._backends.gpu.matrix import MatrixChoice
+from tilewright._backends.gpu.placed import InShared, layout_of
+from tilewright._ir import Op, Value
+
+
+def _words(out: Emitter, tile: Value) -> Variable:
+    count, per_word = layout_of(tile).count, 4 // tile.dtype.itemsize
+    registers, words = out.addressable(tile), out.declare("u32", count // per_word, tile.name)
+    with out.code.loop("r", count // per_word):
+        out.code.line(f"pack_words<{per_word}>(&{words['r']}, &{registers[f'r * {per_word}']});")
+    return words
+
+
+def _call(out: Emitter, op: Op, **forms: bool) -> str:
+    choice: MatrixChoice = op.attrs["choice"]
+    a, b, acc = (operand.dtype for operand in op.operands)
+    call = MatrixCall(choice.is_asynchronous, choice.m, choice.n, choice.k, a, b, acc, **forms)
+    out.matrix_calls[call] = None
+    return call.name
+
+
+def _steps(op: Op) -> tuple[int, int, int, int]:
+    """How many instructions a thread issues along M, N and K, and the accumulator registers of one."""
+    choice: MatrixChoice = op.attrs["choice"]
+    assert choice.unit
+    registers = choice.m * choice.n // radix_size(choice.unit.acc.threads)
+    m_steps = radix_size(digit for digit in choice.acc.registers if digit.axis == 0) // 2
+    return m_steps, choice.acc.count // registers // m_steps, op.operands[0].shape[1] // choice.k, registers
+
+
+@prints("mma")
+def mma(out: Emitter, op: Op) -> None:
+    acc = out.define(op.result)
+    out.assign(acc, op.result, out[op.operands[2]]["r"])
+    if op.attrs["choice"].unit is None:
+        _multiply_adds(out, op, acc)
+        return
+    a, b = (_words(out, tile) for tile in op.operands[:2])
+    m_steps, n_steps, k_steps, registers = _steps(op)
+    with out.code.loop("k", k_steps), out.code.loop("m", m_steps), out.code.loop("n", n_steps):
+        fragments = (
+            f"{acc} + (m * {n_steps} + n) * {registers}, {a} + (m * {k_steps} + k) * 4, {b} + (n * {k_steps} + k) * 2"
+        )
+        out.code.line(f"{_call(out, op)}({fragments});")
+
+
+def _multiply_adds(out: Emitter, op: Op, acc: Variable) -> None:
+    layout, type_ = layout_of(op.result), c_type(op.result.dtype)
+    position = coordinates(layout)
+    if layout.is_padded:
+        position = [f"int_min<u32>({x}, {extent - 1})" for x, extent in zip(position, layout.shape, strict=True)]
+    *batch, row, column = position
+
+    def element(tile: Value, *at: str) -> str:
+        assert isinstance(tile.type, InShared)
+        load = f"load_shared<{c_type(tile.dtype)}>({out[tile]} + {shared_offset(tile.type, [*batch, *at])})"
+        return f"{type_}({widen(load, tile.dtype)})"
+
+    a, b = element(op.operands[0], row, "k"), element(op.operands[1], "k", column)
+    update = f"{acc['r']} + {a} * {b}" if op.result.dtype.is_float else f"int_add({acc['r']}, int_mul({a}, {b}))"
+    with out.code.loop("k", op.operands[0].shape[-1], rolled=True):
+        out.code.each(layout.count, f"{acc['r']} = {update};")
+
+
+@prints("mma_start")
+def mma_start(out: Emitter, op: Op) -> None:
+    choice: MatrixChoice = op.attrs["choice"]
+    (a, b, addend), home, code = op.operands, op.attrs["home"], out.code
+    acc = out.fresh(op.result) if home is None else out[addend] if home == "acc" else out.loop_variables[-1][home]
+    out.variables[op.result] = acc
+    accumulates = addend.constant != 0
+    if accumulates:
+        out.assign(acc, op.result, out[addend]["r"])
+    m_steps, _, k_steps, registers = _steps(op)
+    group = out.plan.target.group_threads
+    row, column = coordinates(choice.acc, f"(warp / {group // out.plan.target.lanes} * {group})", "0")
+
+    def describe(tile: Value, k_axis: int, first: str, step: str) -> tuple[str, bool]:
+        buffer = tile.type
+        assert isinstance(buffer, InShared) and choice.unit and choice.unit.descriptor
+        transposed = buffer.inner != k_axis
+        base = choice.unit.descriptor(buffer.swizzle_bytes, buffer.rows * buffer.swizzle_bytes if transposed else 16)
+        corner, further = ([x, k][:: 1 if k_axis else -1] for x, k in ((first, "0"), (step, f"k * {choice.k}")))
+        start = out.constant("u32", f"{total([out[tile].text, shared_offset(buffer, corner)])} / 16")
+        return f"descriptor({base:#x}ull, {start} + {shared_offset(buffer, further)} / 16)", transposed
+
+    if in_registers := not isinstance(a.type, InShared):
+        words = _words(out, a)
+        code.each(m_steps * k_steps * 4, f"pin({words['r']});")
+        a_operand, a_transposed = f"{words} + (m * {k_steps} + k) * 4", False
+    else:
+        a_operand, a_transposed = describe(a, 1, row, f"m * {choice.m}")
+    b_operand, b_transposed = describe(b, 0, column, "0")
+    name = _call(out, op, a_in_registers=in_registers, a_transposed=a_transposed, b_transposed=b_transposed)
+    if accumulates:
+        code.each(choice.acc.count, f"pin({acc['r']});")
+    code.line("mma_fence();")
+    with code.loop("k", k_steps), code.loop("m", m_steps):
+        code.line(f"{name}({acc} + m * {registers}, {a_operand}, {b_operand}, {'true' if accumulates else 'k > 0'});")
+    code.line("mma_commit();")
+
+
+@prints("mma_wait")
+def mma_wait(out: Emitter, op: Op) -> None:
+    out.code.line(f"mma_wait<{op.attrs['pending']}>();")
+    for value in op.operands:
+        if not isinstance(value.type, InShared):
+            out.code.each(layout_of(value).count, f"pin({out[value]['r']});")
+    out.code.flush()

@@ -1,0 +1,89 @@
+"""Chooses the order in which a persistent kernel visits the user's blocks.
+
+The grid is seen as columns, along one axis, and rows, along the other two. Blocks go down a band of rows before they
+move to the next column, so that those which run at the same time read the same data and find it in L2.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tilewright._backends.gpu.accesses import starts_of
+from tilewright._backends.gpu.target import Target
+from tilewright._ir import Function, Value
+from tilewright._ir.ops import LOOPS, merges
+from tilewright._passes.rewrite import count_uses
+
+
+@dataclass(frozen=True)
+class BlockOrder:
+    #: The axis of the columns, then those of the rows.
+    axes: tuple[int, ...]
+    #: Rows to a band. If `uneven`, blocks to a band instead.
+    band: int
+    #: Blocks differ in length, so each is handed to whichever multiprocessor is free.
+    uneven: bool = False
+    backwards: bool = False
+
+    def __str__(self) -> str:
+        if self.uneven:
+            end = "last" if self.backwards else "first"
+            return f"blocks are persistent and drawn from a counter, starting at the {end} along axis {self.axes[0]}"
+        if self.band == 1:
+            return f"blocks are persistent, with axis {self.axes[0]} fastest"
+        return f"blocks are persistent, in bands of {self.band} along axis {self.axes[1]}"
+
+
+def order_blocks(function: Function, target: Target) -> BlockOrder | None:
+    """None if blocks may wait for each other, in which case the grid is left as it is."""
+    ops, uses = list(function.body.walk()), count_uses(function.body)
+    if any(op.kind == "atomic" and uses[op.result] for op in ops):
+        return None
+    depends = _block_axes(function)
+    heavy = [op for op in ops if op.blocks and any(inner.kind == "mma" for inner in op.walk())]
+    loops = [op for op in heavy if op.kind in LOOPS]
+    loads = {inner: None for op in loops or ops for inner in op.walk() if inner.kind == "load"}
+    traffic = [
+        ({a for start in starts_of(op) for a in depends[start]}, op.result.size * op.result.dtype.itemsize)
+        for op in loads
+    ]
+
+    def bytes_along(axis: int, but_not: int = -1) -> int:
+        return sum(size for axes, size in traffic if axis in axes and but_not not in axes)
+
+    def leading(*first: int) -> tuple[int, ...]:
+        return (*first, *(axis for axis in range(3) if axis not in first))
+
+    pairs = [(x, y) for x in range(3) for y in range(x) if bytes_along(x, y) and bytes_along(y, x)]
+    deciding = {
+        axis for op in heavy for bound in op.operands[: 2 if op.kind == "for" else 1] for axis in depends[bound]
+    }
+    if deciding and not pairs:
+        axis = min(sorted(deciding), key=bytes_along)
+        # Two waves to a band: few enough to share L2, and enough for the short blocks to fill the last gaps.
+        longer_later = any(op.kind == "for" and axis in depends[op.operands[1]] for op in loops)
+        return BlockOrder(leading(axis), 2 * target.multiprocessors, uneven=True, backwards=longer_later)
+    if deciding:
+        return BlockOrder(leading(*pairs[0]), 2 * target.multiprocessors, uneven=True)
+    if pairs:
+        # The wave that loads the fewest distinct bytes is a square, counted in bytes.
+        columns, rows = pairs[0]
+        height = math.sqrt(target.multiprocessors * bytes_along(columns, rows) / bytes_along(rows, columns))
+        return BlockOrder(leading(columns, rows), min(2 ** max(round(math.log2(height)), 0), 64))
+    used = sorted({op.attrs["axis"] for op in ops if op.kind == "bid"}) or [0]
+    return BlockOrder(leading(min(used, key=bytes_along)), 1)
+
+
+def _block_axes(function: Function) -> dict[Value, set[int]]:
+    """The grid axes that each value depends on. A loop's counter counts as independent of its bounds."""
+    depends: dict[Value, set[int]] = defaultdict(set)
+    total = -1
+    while total != (total := sum(map(len, depends.values()))):
+        for op in function.body.walk():
+            if op.kind == "bid":
+                depends[op.result] = {op.attrs["axis"]}
+            for *sources, result in merges(op) if op.blocks else [(*op.operands, result) for result in op.results]:
+                depends[result].update(*(depends[source] for source in sources))
+                if op.kind in LOOPS:
+                    depends[sources[1]] |= depends[result]
+    return depends

@@ -1,0 +1,202 @@
+"""Orders the consumers' asynchronous work: an `mma` becomes a start and a wait, and ring slots are freed.
+
+Waits go as late, and releases as early, as the data allows. A product that only feeds its own loop variable stays
+in flight across the loop's edge. That alone pipelines a GEMM, and in attention it starts one step's second product
+and the next step's first back to back.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tilewright._backends.gpu.layout import replicated
+from tilewright._backends.gpu.placed import InRegisters, InShared, buffer_of
+from tilewright._ir import Block, Builder, Function, Op, Value
+from tilewright._ir.dtypes import bool_
+from tilewright._ir.ops import LOOPS, carried
+from tilewright._passes.rewrite import count_uses
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A product that has started and is not yet retired."""
+
+    start: Op
+    #: The name that its result goes by here.
+    value: Value
+    from_last_step: bool = False
+
+    @property
+    def home(self) -> object:
+        return _chain_head(self.start).attrs["home"]
+
+    @property
+    def buffers(self) -> list[Value]:
+        return [buffer_of(tile) for tile in self.start.operands if isinstance(tile.type, InShared)]
+
+
+@dataclass
+class _Timeline:
+    """One walk through a block."""
+
+    flights: list[_Flight] = field(default_factory=list)
+    #: Slots that only products in flight still read: by the `acquire`, and whether it was in the loop's last step.
+    draining: list[tuple[Op, bool]] = field(default_factory=list)
+    #: Whether there was a last step.
+    stepped: Value | None = None
+    build: Builder = field(default_factory=lambda: Builder(Block()))
+
+    def walk(self, ops: list[Op]) -> None:
+        last_reader = {buffer_of(value): op for op in ops for value in [*op.results, *op.reads()]}
+        last_start = next((op for op in reversed(ops) if op.kind == "mma_start"), None)
+        for op in ops:
+            self.build.location = op.location
+            self.retire([flight for flight in self.flights if self.must_wait(op, flight)])
+            self.build.block.ops.append(op)
+            if op.kind == "mma_start":
+                self.flights.append(_Flight(op, op.result))
+            done = [value.op for value, reader in last_reader.items() if reader is op and value.op in ops]
+            self.draining += [(acquire, False) for acquire in done if acquire and acquire.kind == "acquire"]
+            self.release()
+            if op is last_start:
+                self.retire([flight for flight in self.flights if flight.from_last_step])
+
+    def must_wait(self, op: Op, flight: _Flight) -> bool:
+        if op.blocks and any(inner.kind == "mma_start" for inner in op.walk()):
+            return True
+        a = flight.start.operands[0]
+        if flight.from_last_step and isinstance(a.type, InRegisters) and (a in op.results or op is flight.start):
+            return True  # the last step's product is still reading the registers that `op` would overwrite
+        if op.kind == "mma_start":
+            continues = op.operands[2] is flight.value
+            if op.attrs["home"] == (flight.home if flight.from_last_step else "acc"):
+                # Only products of one shape may follow each other into the same registers with no wait.
+                same_shape = op.attrs["choice"] == flight.start.attrs["choice"]
+                return not same_shape if continues else flight.from_last_step
+        return flight.value in op.reads()
+
+    def retire(self, flights: list[_Flight]) -> None:
+        """Products finish in order, so all older ones retire too."""
+        if flights:
+            count = self.flights.index(flights[-1]) + 1
+            retired, self.flights = self.flights[:count], self.flights[count:]
+            # Registers that a later product has taken over are not free to touch yet.
+            taken = {flight.start.operands[2] for flight in self.flights if flight.start.attrs["home"] is not None}
+            values = [flight.value for flight in retired if flight.value not in taken]
+            buffers = [buffer for flight in retired if not flight.from_last_step for buffer in flight.buffers]
+            self.build.op("mma_wait", list(dict.fromkeys(values + buffers)), pending=len(self.flights))
+            self.release()
+
+    def release(self) -> None:
+        for acquire, from_last_step in list(self.draining):
+            readers = [flight for flight in self.flights if flight.from_last_step == from_last_step]
+            if not any(acquire.result in flight.buffers for flight in readers):
+                self.draining.remove((acquire, from_last_step))
+                condition = [self.stepped] if self.stepped and from_last_step else []
+                self.build.op("release", condition, **acquire.attrs)
+
+
+def schedule(function: Function, threads: int) -> None:
+    for op in function.body.walk():
+        if op.kind == "mma" and op.attrs["choice"].is_asynchronous:
+            op.kind = "mma_start"
+    for op in function.body.walk():
+        for tile in op.operands:
+            if (acquire := buffer_of(tile).made_by("acquire")) and op.kind not in ("mma_start", "permute"):
+                acquire.attrs["read_by_threads"] = True
+            if (written := buffer_of(tile).made_by("to_shared")) and op.kind == "mma_start":
+                written.attrs["read_asynchronously"] = True
+    _Scheduler(count_uses(function.body), InRegisters(bool_, (), layout=replicated((), threads))).block(function.body)
+
+
+@dataclass
+class _Scheduler:
+    uses: Counter[Value]
+    flag: InRegisters
+
+    def block(self, block: Block, loop: Op | None = None) -> _Timeline:
+        """Schedules a block, and gives the work that it leaves in flight, which only a loop's body does."""
+        ops = _sink_acquires(block.ops)
+        for op in ops:
+            if op.kind == "mma_start":
+                earlier = op.operands[2].made_by("mma_start")
+                op.attrs["home"] = "acc" if earlier in ops and self.uses[op.operands[2]] == 1 else None
+        trial = _Timeline()
+        trial.walk(ops)
+        variables = {flight.start: self.variable(flight.start, loop, ops) if loop else None for flight in trial.flights}
+        stuck = [flight for flight in trial.flights if variables[flight.start] is None]
+        trial.retire(stuck)
+
+        timeline, left = _Timeline(), _Timeline()
+        if loop and trial.flights:
+            for flight in trial.flights:
+                index = variables[flight.start]
+                assert index is not None
+                _chain_head(flight.start).attrs["home"] = index
+                _, arg, _, result = carried(loop)[index]
+                timeline.flights.append(_Flight(flight.start, arg, from_last_step=True))
+                left.flights.append(_Flight(flight.start, result, from_last_step=True))
+            timeline.draining, left.draining = ([(op, True) for op, _ in trial.draining] for _ in range(2))
+            timeline.stepped, left.stepped = Value(self.flag, name="stepped"), Value(self.flag, loop, "stepped")
+        timeline.walk(ops)
+        timeline.retire([flight for flight in timeline.flights if any(flight.start is f.start for f in stuck)])
+
+        build = Builder(block)
+        block.ops = []
+        for op in timeline.build.block.ops:
+            self.nested(op, build)
+        if timeline.stepped:
+            block.args.append(timeline.stepped)
+            block.yields.append(build.value("constant", [], self.flag, value=True))
+        return left
+
+    def nested(self, op: Op, build: Builder) -> None:
+        """Appends `op` with its blocks scheduled, and finishes what a loop leaves in flight."""
+        left = [self.block(block, op if op.kind in LOOPS else None) for block in op.blocks]
+        build.location = op.location
+        if left and left[0].stepped:
+            op.operands.append(build.value("constant", [], self.flag, value=False))
+            op.results.append(left[0].stepped)
+        build.block.ops.append(op)
+        for timeline in left:
+            timeline.build = build
+            timeline.retire(timeline.flights)
+
+    def variable(self, start: Op, loop: Op, ops: list[Op]) -> int | None:
+        """The loop variable in whose registers a product can stay in flight, if there is one."""
+        if any(buffer_of(tile).made_by("to_shared") in ops for tile in start.operands):
+            return None  # the next step would overwrite the buffer
+        if self.uses[start.result] != 1:
+            return None
+        for later in ops:
+            if later.kind == "mma_start" and later.operands[2] is start.result:
+                return self.variable(later, loop, ops)
+        after = ops[ops.index(_chain_head(start)) + 1 :]
+        still_read = {*loop.blocks[0].yields, *(value for op in after for value in op.reads())}
+        variables = enumerate(carried(loop))
+        return next((i for i, (_, arg, new, _) in variables if new is start.result and arg not in still_read), None)
+
+
+def _chain_head(start: Op) -> Op:
+    """The first of the products that accumulate in the same registers."""
+    while start.attrs["home"] == "acc":
+        assert start.operands[2].op
+        start = start.operands[2].op
+    return start
+
+
+def _sink_acquires(ops: list[Op]) -> list[Op]:
+    """Waits for a slot just before its first use, and not where the source happens to load it."""
+    waiting: list[Op] = []
+    ordered = []
+    for op in ops:
+        if op.kind == "acquire" or (op.kind == "permute" and buffer_of(op.result).op in waiting):
+            waiting.append(op)
+            continue
+        needed = {buffer_of(value) for value in op.reads()}
+        # The loader fills in program order, so a slot cannot be left waiting while a loop runs through other rings.
+        due = [other for other in waiting if op.blocks or buffer_of(other.result) in needed]
+        waiting = [other for other in waiting if other not in due]
+        ordered += [*due, op]
+    return ordered + waiting

@@ -1,0 +1,134 @@
+"""Divides shared memory between scratch buffers, rings, staging for stores, and barriers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tilewright._backends.gpu.copies import STAGING_BYTES, Stream
+from tilewright._backends.gpu.placed import SWIZZLE_BYTES, SWIZZLE_ROWS, InShared, buffer_of
+from tilewright._ir import VECTOR_BYTES, Block, Function, Op, Value
+from tilewright._ir.ops import LOOPS
+
+BARRIER_BYTES = 8
+#: The ring through which the loader tells the consumers their next block: slots, each of four words.
+WORK_SLOTS, WORK_SLOT_BYTES = 2, 16
+_ALIGN_BYTES = SWIZZLE_BYTES[0] * SWIZZLE_ROWS
+#: How spare memory is spent, in order. A loop's rings need a third slot most; stores and the loads before a loop
+#: only need a second buffer.
+_GROWTH = (("loop", 3), ("staging", 2), ("loop", 4), ("once", 2), ("loop", 5), ("staging", 4), ("loop", 6), ("loop", 8))
+
+
+def _round_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+@dataclass(eq=False)
+class Ring:
+    """Slots that the loader fills and the consumers free, in order. Each has a full and an empty barrier."""
+
+    index: int
+    slot_bytes: int
+    in_loop: bool
+    slots: int = 0
+    offset: int = 0
+    barriers: int = 0
+
+
+@dataclass
+class SharedMemory:
+    buffers: dict[Value, int] = field(default_factory=dict)
+    rings: dict[Stream, Ring] = field(default_factory=dict)
+    #: Each warp has `staging_buffers` buffers of its own from here on.
+    staging: int = 0
+    staging_buffers: int = 0
+    #: The work ring's slots, followed by its barriers.
+    work: int = 0
+    size_bytes: int = 0
+
+    @property
+    def distinct_rings(self) -> list[Ring]:
+        return list(dict.fromkeys(self.rings.values()))
+
+    @property
+    def loop_slots(self) -> int:
+        return min((ring.slots for ring in self.rings.values() if ring.in_loop), default=0)
+
+
+def allocate(consumer: Function, warps: int, budget_bytes: int) -> SharedMemory:
+    """The result is larger than the budget if even the smallest arrangement is."""
+    memory = SharedMemory(rings=_share_rings(consumer.body))
+    scratch_bytes = _overlay(consumer.body, memory.buffers)
+    stages = any("staging" in op.attrs for op in consumer.body.walk())
+
+    def arrange(loop: int, once: int, staging: int) -> int:
+        end = _round_up(scratch_bytes, _ALIGN_BYTES) if memory.rings or stages else scratch_bytes
+        memory.staging, memory.staging_buffers = end, staging if stages else 0
+        end += memory.staging_buffers * warps * STAGING_BYTES
+        for ring in memory.distinct_rings:
+            ring.offset, ring.slots = end, loop if ring.in_loop else once
+            end += ring.slots * ring.slot_bytes
+        memory.work = end
+        end += WORK_SLOTS * (WORK_SLOT_BYTES + 2 * BARRIER_BYTES) if memory.rings else 0
+        for ring in memory.distinct_rings:
+            ring.barriers = end
+            end += 2 * ring.slots * BARRIER_BYTES
+        return end
+
+    # A slot may be freed a step late, so a ring in a loop needs two.
+    counts = {"loop": 2, "once": 1, "staging": 1}
+    for part, count in _GROWTH:
+        if arrange(**counts | {part: count}) <= budget_bytes:
+            counts[part] = count
+    memory.size_bytes = arrange(**counts)
+    return memory
+
+
+def _acquires(block: Block, loops: tuple[Op, ...] = ()) -> Iterator[tuple[Op, tuple[Op, ...]]]:
+    for op in block.ops:
+        if op.kind == "acquire":
+            yield op, loops
+        for inner in op.blocks:
+            yield from _acquires(inner, (*loops, op) if op.kind in LOOPS else loops)
+
+
+def _share_rings(body: Block) -> dict[Stream, Ring]:
+    """Loops that run one after the other, such as the parts of a split loop, use the same rings."""
+    users: dict[Ring, list[tuple[Op, ...]]] = {}
+    rings = {}
+    for acquire, loops in _acquires(body):
+        stream = acquire.attrs["stream"]
+        slot_bytes = _round_up(stream.buffer.size_bytes, _ALIGN_BYTES)
+        free = (
+            ring
+            for ring, others in users.items()
+            if loops and ring.in_loop and ring.slot_bytes == slot_bytes
+            if all(loops[-1] not in other and other[-1] not in loops for other in others)
+        )
+        rings[stream] = next(free, None) or Ring(len(users), slot_bytes, bool(loops))
+        users.setdefault(rings[stream], []).append(loops)
+    return rings
+
+
+def _overlay(body: Block, offsets: dict[Value, int]) -> int:
+    """Places each written buffer at the lowest address that is free while it lives, and gives the total size."""
+    peak = 0
+
+    def visit(block: Block, live: dict[Value, range]) -> None:
+        nonlocal peak
+        last_use = {buffer_of(value): op for op in block.ops for value in [*op.results, *op.reads()]}
+        own: dict[Value, range] = {}
+        for op in block.ops:
+            if op.kind == "to_shared" and isinstance(type_ := op.result.type, InShared):
+                start = 0
+                for taken in sorted((live | own).values(), key=lambda span: span.start):
+                    if start + type_.size_bytes > taken.start:
+                        start = _round_up(max(start, taken.stop), _ALIGN_BYTES if type_.swizzle_bytes else VECTOR_BYTES)
+                offsets[op.result], own[op.result] = start, range(start, start + type_.size_bytes)
+                peak = max(peak, own[op.result].stop)
+            for inner in op.blocks:
+                visit(inner, live | own)
+            own = {buffer: span for buffer, span in own.items() if last_use[buffer] is not op}
+
+    visit(body, {})
+    return peak

@@ -1,0 +1,58 @@
+"""What the GPU compiler knows of a target. The passes read this table and never ask for a vendor's name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tilewright._backends.gpu.layout import Layout
+from tilewright._ir import DType
+
+
+@dataclass(frozen=True)
+class MatrixUnit:
+    """A family of matrix instructions. The layouts are those of its smallest member."""
+
+    name: str
+    #: An asynchronous unit reads B, and may read A, from shared memory. Any other takes both from registers.
+    asynchronous: bool
+    #: The accumulator's dtype for each dtype of operand.
+    accumulators: Mapping[DType, DType]
+    acc: Layout
+    #: By the operand's element size in bytes.
+    a: Callable[[int], Layout]
+    b: Callable[[int], Layout] | None
+    largest_n: int
+    #: Element sizes for which an operand in shared memory may be contiguous along M or N, and not only K.
+    transposable_itemsizes: tuple[int, ...] = ()
+    #: The descriptor of an operand at address zero, from its swizzle width and the size of a panel, both in bytes.
+    #: The address, in units of 16 bytes, is added to it.
+    descriptor: Callable[[int, int], int] | None = None
+
+
+@dataclass(frozen=True)
+class CopyEngine:
+    """Limits on asynchronous copies of whole boxes between global and shared memory."""
+
+    largest_rank: int
+    largest_box_extent: int
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    #: The target's name in its own compiler.
+    architecture: str
+    lanes: int
+    #: A typical count, which guides the order of blocks. The launch uses the real one.
+    multiprocessors: int
+    shared_bytes: int
+    #: The most accumulator registers that leave a thread room for its other work.
+    accumulator_registers: int
+    #: In order of preference.
+    matrix_units: tuple[MatrixUnit, ...]
+    copy_engine: CopyEngine | None
+    #: Whether a warp can move 8x8 matrices between registers and shared memory.
+    matrix_moves: bool
+    #: Threads that issue an asynchronous product together, and that can trade registers as one.
+    group_threads: int
+    #: For each count of consumer groups that needs it, the registers per thread of the loader and of a consumer.
+    register_split: Mapping[int, tuple[int, int]]

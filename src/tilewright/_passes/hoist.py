@@ -1,0 +1,28 @@
+"""Moves scalar arithmetic out of the loops that do not change it."""
+
+from tilewright._ir import Block, Function
+from tilewright._ir.ops import LOOPS, PURE
+from tilewright._passes.rewrite import Rewriter, defined_in
+
+
+def hoist_scalars(function: Function) -> Function:
+    """Tiles stay where they are, since a hoisted tile holds registers for the whole loop. No pure op can fail."""
+    function = Rewriter().run(function)
+    _hoist(function.body)
+    return function
+
+
+def _hoist(block: Block) -> None:
+    ops = []
+    for op in block.ops:
+        for inner in op.blocks:
+            _hoist(inner)
+        if op.kind in LOOPS:
+            varying = defined_in(op)
+            for candidate in list(op.blocks[0].ops):
+                if candidate.kind in PURE and candidate.result.size == 1 and varying.isdisjoint(candidate.operands):
+                    op.blocks[0].ops.remove(candidate)
+                    varying.remove(candidate.result)
+                    ops.append(candidate)
+        ops.append(op)
+    block.ops = ops
