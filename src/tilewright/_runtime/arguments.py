@@ -99,7 +99,7 @@ class Call:
             yield from walk((i,), value, node)
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> tuple[Any, ...]:
     """Unlike `==`, tells 1 from 1.0 from True and 0.0 from -0.0, and takes NaN for itself."""
     if isinstance(value, np.generic):
         return type(value), value.tobytes()

@@ -174,7 +174,7 @@ def library_of(value: object) -> Library | None:
         return _TORCH
     if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return _CUPY
-    if isinstance(value, type):
+    if isinstance(value, (int, float, np.generic, type)):
         return None
     if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
         return _DLPACK

@@ -23,7 +23,7 @@ from tilewright._runtime.grids import grid_tuple
 from tilewright._runtime.targets import TARGET_VARIABLE, override
 
 MAX_BRANCHES = 16
-MAX_MEMO_ENTRIES = 1024
+MAX_MEMO_ENTRIES = 512
 _MAX_PLANS_PER_ENTRY = 8
 
 #: Takes a stream or None, then the addresses and scalars. Says whether it launched.
@@ -82,7 +82,7 @@ class Dispatcher:
             "grid_tuple": grid_tuple,
             "constant_key": constant_key,
             "override": override.get,
-            # `os.environ.get` would take a fifth of the whole warm path's time.
+            # `os.environ.get` raises and catches an exception when the variable is not set, which is slow.
             "environment": getattr(os.environ, "_data", os.environ),
             "variable": getattr(os.environ, "encodekey", str)(TARGET_VARIABLE),
         }

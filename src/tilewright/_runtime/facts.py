@@ -48,6 +48,8 @@ def specialise(array: Array, span: Span, alias_group: int) -> tuple[ArrayType, A
     shape, size = array.shape, array.dtype.itemsize
     strides, unit_axis = [0] * len(shape), None
     if span.stop:
+        if not array.address:
+            raise ValueError("it has elements but no memory of its own")
         if array.address % size:
             raise ValueError(f"its address is not a multiple of the {size} bytes of a {array.dtype}: pass a copy")
         strides = [stride if extent > 1 else 0 for extent, stride in zip(shape, array.strides, strict=True)]

@@ -17,7 +17,7 @@ from tilewright._errors import TileUnsupportedFeatureError
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_PARTS = 65536
 _MAX_PARAMS_BYTES = 32764
-_CACHED_ADDRESSES = 64
+_CACHED_ADDRESSES = 256
 
 # The driver's enumerations. A copy only moves bits, so the element type is the unsigned one of the right size.
 _DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
@@ -103,7 +103,7 @@ class _Counters:
         if driver.is_capturing(stream):
             return next(self._unused, -1)
         key = threading.current_thread() if stream == driver.PER_THREAD_STREAM else stream
-        if (counter := self._by_stream.get(key)) is None and (counter := next(self._unused, -1)) >= 0:
+        if (counter := self._by_stream.get(key, -1)) < 0 and (counter := next(self._unused, -1)) >= 0:
             self._by_stream[key] = counter
         return counter
 
