@@ -26,6 +26,11 @@ class OldForeign(Foreign):
         self.__dlpack__ = lambda stream=None: array.__dlpack__()
 
 
+@tw.kernel
+def fill_tile(out, index):
+    tw.store(out, (0, index), tw.full((1, 16), 7, out.dtype))
+
+
 def describe(*arrays):
     return Call([Parameter(f"x{i}", False) for i in range(len(arrays))], arrays, None)
 
@@ -123,6 +128,13 @@ def test_a_row_beyond_32_bits(run, stride):
     run(fill_row, 1, view, rows - 1)
     run(scatter_row, 1, view, rows - 1)
     np.testing.assert_array_equal(view, [[0] * 16] * (rows - 1) + [[8] * 16])
+
+
+@pytest.mark.parametrize("target", ["interpreter", "emulate:sm_90"])
+def test_a_tile_that_starts_beyond_32_bits(run):
+    row = np.zeros((1, 2**31 + 16), np.int8)
+    run(fill_tile, 1, row, 2**27)
+    np.testing.assert_array_equal(row[0, -32:], [0] * 16 + [7] * 16)
 
 
 def test_alias_groups_are_the_components_of_overlap():

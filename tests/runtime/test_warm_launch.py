@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import sample_kernels
 import torch
+from ml_dtypes import bfloat16
 from mock_gpu import EncodedMap, on_gpu
 
 import tilewright as tw
@@ -82,7 +83,7 @@ def test_scalars_change_without_leaving_the_warm_path(mock, general_calls):
     assert len(general_calls) == 1
     with pytest.raises(OverflowError, match="`offset`"):
         axpb[2](x, y, 1.0, 2**31)
-    for scale in [1e300, 1, True, np.float64(0.1), np.float16(0.1), np.int64(2**40)] * 2:
+    for scale in [1e300, 1, True, np.float64(0.1), np.float16(0.1), bfloat16(0.1), np.int64(2**40)] * 2:
         assert_warm_matches_general(mock, axpb, 2, x, y, scale, 0)
 
 
