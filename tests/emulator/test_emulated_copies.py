@@ -106,7 +106,8 @@ def test_a_load_clips_at_the_element_and_takes_axes_in_any_order(execute):
     code = """
     if (thread == 0) barrier_init(shared + 1024, 1), fence_async_shared();
     sync_threads(0, 32);
-    if (thread == 0) tensor_load(shared, params.map[0], shared + 1024, 0, 0, 0), barrier_arrive_expecting(shared + 1024, 960);
+    if (thread == 0)
+      tensor_load(shared, params.map[0], shared + 1024, 0, 0, 0), barrier_arrive_expecting(shared + 1024, 960);
     barrier_wait(shared + 1024, 0);
     for (u32 i = thread; i < 480; i += 32) store_global(b + i, load_shared<u16>(shared + 2 * i));"""
     execute(code, array, out, shared_bytes=1032, maps=[TensorMap(0, 2, (2, 0, 1), (16, 6, 5), 0)])

@@ -78,6 +78,7 @@ def run_wgmma(execute, call, a, b, swizzle_bytes):
         image[offset : offset + data.size] = data
         numbers[2 * i : 2 * i + 2] = descriptor + (offset >> 4), step >> 4
     registers = aligned([a_registers(half) for half in np.hsplit(a, 2)])
+    left = "left[k].word" if call.a_in_registers else "numbers[0] + k * numbers[1]"
     code = f"""
     for (u32 i = 16 * thread; i < {IMAGE_BYTES}; i += 2048) store_shared(shared + i, load_global<Words<4>>(a + i));
     fence_async_shared();
@@ -89,10 +90,11 @@ def run_wgmma(execute, call, a, b, swizzle_bytes):
     TW_UNROLL for (int i = 0; i < {call.n // 2}; i++) acc[i] = 99, pin(acc[i]);
     mma_fence();
     TW_UNROLL for (int k = 0; k < 2; k++)
-      {call.name}(acc, {"left[k].word" if call.a_in_registers else "numbers[0] + k * numbers[1]"}, numbers[2] + k * numbers[3], k > 0);
+      {call.name}(acc, {left}, numbers[2] + k * numbers[3], k > 0);
     mma_commit();
     mma_wait<0>();
-    TW_UNROLL for (int i = 0; i < {call.n // 2}; i++) pin(acc[i]), store_global(d + {call.n // 2} * thread + i, acc[i]);"""
+    TW_UNROLL for (int i = 0; i < {call.n // 2}; i++)
+      pin(acc[i]), store_global(d + {call.n // 2} * thread + i, acc[i]);"""
     execute(code, image, numbers, registers, out, threads=128, shared_bytes=IMAGE_BYTES, calls=[call])
     return from_accumulators(out, call.n)
 
@@ -148,7 +150,8 @@ for (u32 tile = block_index(0); tile < 12; tile += block_count()) {
     barrier_wait(full + 8 * (turn % 3), turn / 3 % 2);
     mma_fence();
     TW_UNROLL for (u32 i = 0; i < 4; i++)
-      mma_async_m64n64k16_bfloat16_nt(acc, operand(slot + 8192 * half + 32 * i), operand(slot + 16384 + 2048 * i), k + i > 0);
+      mma_async_m64n64k16_bfloat16_nt(acc, operand(slot + 8192 * half + 32 * i),
+                                      operand(slot + 16384 + 2048 * i), k + i > 0);
     mma_commit();
     mma_wait<1>();
     if (k > 0) release(turn - 1);
@@ -166,7 +169,8 @@ for (u32 tile = block_index(0); tile < 12; tile += block_count()) {
   }
   fence_async_shared();
   sync_threads(group, 128);
-  if (thread % 128 == 0) tensor_store(params.map[2], panel, tile % 4 * 64, tile / 4 * 128 + 64 * half), tensor_store_commit();
+  if (thread % 128 == 0)
+    tensor_store(params.map[2], panel, tile % 4 * 64, tile / 4 * 128 + 64 * half), tensor_store_commit();
 }
 if (thread % 128 == 0) tensor_store_wait<0>();
 """

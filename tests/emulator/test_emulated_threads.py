@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 def test_every_thread_of_every_block_runs_once(execute):
     counts = zeros((2, 3, 5, 96))
-    code = "atomic_add<false>(a + ((block_index(2) * 3 + block_index(1)) * block_count() + block_index(0)) * 96 + thread, 1u);"
+    code = """
+    const u32 block = (block_index(2) * 3 + block_index(1)) * block_count() + block_index(0);
+    atomic_add<false>(a + block * 96 + thread, 1u);"""
     execute(code, counts, threads=96, grid=(5, 3, 2))
     assert_array_equal(counts, 1)
 
@@ -102,7 +104,8 @@ def test_atomics(execute):
         zeros(1, np.float32),
     )
     code = """
-    atomic_or<false>(a, 1u << thread % 16), atomic_and<true>(a + 1, ~(1u << thread % 8)), atomic_xor<false>(a + 2, thread + 1);
+    atomic_or<false>(a, 1u << thread % 16), atomic_and<true>(a + 1, ~(1u << thread % 8));
+    atomic_xor<false>(a + 2, thread + 1);
     if (atomic_cas<false>(a + 3, 0u, 7u) == 0) atomic_add<false>(a + 4, 1u);
     atomic_xchg<false>(a + 5, 9u);
     atomic_min<false>(b, (i64)thread - 5), atomic_max<false>(b + 1, (i64)thread - 5);
@@ -135,7 +138,8 @@ def test_narrowing_rounds_to_nearest_even(execute):
     for (u32 i = 2 * thread; i < {x.size}; i += 64) {{
       const f32 low = load_global<f32>(a + i), high = load_global<f32>(a + i + 1);
       store_global(b + i, to_float16_pair(low, high)), store_global(b + {x.size} + i, to_bfloat16_pair(low, high));
-      store_global(c + i, to_float8_e4m3fn_pair(low, high)), store_global(c + {x.size} + i, to_float8_e5m2_pair(low, high));
+      store_global(c + i, to_float8_e4m3fn_pair(low, high));
+      store_global(c + {x.size} + i, to_float8_e5m2_pair(low, high));
     }}"""
     execute(code, x, wide, narrow)
     formats = [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
@@ -197,8 +201,9 @@ def test_zeros_subnormals_and_nan(execute):
     code = """
     f32 v[6];
     for (int i = 0; i < 6; i++) v[i] = load_global<f32>(a + i);
-    const f32 results[] = {fmaxf(v[0], v[1]), fmaxf(v[1], v[0]), fminf(v[0], v[1]), fminf(v[1], v[0]), fmaxf(v[2], v[4]),
-                           fminf(v[4], v[2]), flush_to_zero(v[3]), exp2_ftz(v[4]), rsqrt_ftz(v[3]), div_approx_ftz(8, v[5])};
+    const f32 results[] = {fmaxf(v[0], v[1]), fmaxf(v[1], v[0]), fminf(v[0], v[1]), fminf(v[1], v[0]),
+                           fmaxf(v[2], v[4]), fminf(v[4], v[2]), flush_to_zero(v[3]), exp2_ftz(v[4]),
+                           rsqrt_ftz(v[3]), div_approx_ftz(8, v[5])};
     if (thread < 10) store_global(b + thread, results[thread]);"""
     execute(code, x, out)
     assert out.tobytes() == np.float32([0.0, 0.0, -0.0, -0.0, -140, -140, -0.0, 0.0, -np.inf, 0.0]).tobytes()

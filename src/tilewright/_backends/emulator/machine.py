@@ -11,8 +11,6 @@ from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 from tilewright._backends.emulator import toolchain
 from tilewright._backends.emulator.parameters import PARAMS_ALIGNMENT
 from tilewright._backends.emulator.source import machine_source
@@ -110,8 +108,8 @@ def _seed() -> int:
 def _machine() -> ctypes.CDLL:
     source = machine_source()
     key = hashlib.sha256(repr((toolchain.fingerprint(), _MACHINE_OPTIONS, source)).encode()).hexdigest()
-    folder = os.environ.get("TILEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("tilewright")
-    path = Path(folder, "emulator", key)
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tilewright")
+    path = Path(os.path.expanduser(os.environ.get("TILEWRIGHT_CACHE_DIR") or default), "emulator", key)
     if (binary := _read_entry(path)) is None:
         binary = toolchain.build_library(source, _MACHINE_OPTIONS)
         _write_entry(path, binary)

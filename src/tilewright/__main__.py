@@ -1,0 +1,5 @@
+"""`python -m tilewright`."""
+
+from tilewright._cli import main
+
+main()

@@ -1,0 +1,88 @@
+"""Timing that stays fair on a card whose clock follows its power draw: contenders take turns, in rotating order."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import torch
+
+from tilewright._bench.results import Figure
+
+Call = Callable[[], object]
+#: For each name, calls that do the same work on different inputs.
+Contenders = Mapping[str, Sequence[Call]]
+
+# A replay lasts about this long, so that starting it is a small part of what is timed.
+_REPLAY_US = 4000
+_FEWEST_CALLS, _MOST_CALLS = 4, 48
+# Each contender starts from a card that has rested for as long.
+_REST_SECONDS = 0.02
+
+
+def interleave(samplers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Figure]:
+    """Takes one sample from each in every round. Each round starts with the next."""
+    names = list(samplers)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(rounds):
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            samples[name].append(samplers[name]())
+    return {name: Figure(tuple(samples[name])) for name in names}
+
+
+def race(contenders: Contenders, rounds: int = 10) -> dict[str, Figure]:
+    """Microseconds of device time for one call, from replays of a CUDA graph that cycles through each one's calls."""
+    for calls in contenders.values():
+        _run_all(calls)
+    slowest_us = max(_elapsed_us(partial(_run_all, calls)) / len(calls) for calls in contenders.values())
+    count = min(max(math.ceil(_REPLAY_US / slowest_us), _FEWEST_CALLS), _MOST_CALLS)
+    return interleave({name: _replayer(_cycle(calls, count)) for name, calls in contenders.items()}, rounds)
+
+
+def race_on_host(contenders: Contenders, rounds: int = 20, count: int = 200) -> dict[str, Figure]:
+    """Microseconds of host time for one call. `count` launches must fit the driver's queue, so that none waits."""
+
+    def sample(calls: Sequence[Call]) -> float:
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        _run_all(calls)
+        return (time.perf_counter() - start) * 1e6 / len(calls)
+
+    samplers = {name: partial(sample, _cycle(calls, count)) for name, calls in contenders.items()}
+    interleave(samplers, 1)
+    return interleave(samplers, rounds)
+
+
+def _cycle(calls: Sequence[Call], count: int) -> list[Call]:
+    """Whole cycles, so that no input comes round early where one replay follows another."""
+    return list(calls) * math.ceil(count / len(calls))
+
+
+def _run_all(calls: Sequence[Call]) -> None:
+    for call in calls:
+        call()
+
+
+def _elapsed_us(work: Call) -> float:
+    """An untimed run goes first. It wakes the card, and keeps it busy while the host queues the timed one."""
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    work()
+    start.record()
+    work()
+    stop.record()
+    stop.synchronize()
+    return float(start.elapsed_time(stop)) * 1e3
+
+
+def _replayer(calls: Sequence[Call]) -> Callable[[], float]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        _run_all(calls)
+
+    def sample() -> float:
+        time.sleep(_REST_SECONDS)
+        return _elapsed_us(graph.replay) / len(calls)
+
+    return sample

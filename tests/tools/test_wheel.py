@@ -1,0 +1,57 @@
+"""A wheel, built from the source distribution, works with nothing of the checkout in reach."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+PROGRAM = """
+import ml_dtypes, numpy as np, tilewright as tw
+from tilewright._bench.examples import FOLDER, example
+
+a = np.random.default_rng(0).integers(-2, 3, (128, 128)).astype(ml_dtypes.bfloat16)
+with tw.target("emulate:sm_90"):
+    assert np.array_equal(example("matmul")(a, a).astype(np.float32), a.astype(np.float32) @ a.astype(np.float32))
+print(FOLDER)
+"""
+
+
+def output_of(*command, **options):
+    child = subprocess.run(command, capture_output=True, text=True, **options)
+    assert child.returncode == 0, child.stdout + child.stderr
+    return child.stdout
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)
+    (wheel,) = folder.glob("*.whl")
+    output_of(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", folder / "site", wheel)
+    return folder / "site"
+
+
+def run_outside(site, *command):
+    return output_of(*command, cwd=site.parent, env=os.environ | {"PYTHONPATH": str(site)})
+
+
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*.*") if "__pycache__" not in path.parts}
+
+
+def test_the_wheel_holds_every_source_file_and_example(site):
+    examples = {"_examples" / path for path in files_in(ROOT / "examples")}
+    assert files_in(site / "tilewright") == files_in(ROOT / "src" / "tilewright") | examples
+
+
+def test_the_installed_examples_run_on_the_emulator(site):
+    assert Path(run_outside(site, sys.executable, "-c", PROGRAM).strip()).samefile(site / "tilewright" / "_examples")
+
+
+def test_both_forms_of_the_command_work(site):
+    text = run_outside(site, site / "bin" / "tilewright", "info")
+    assert "emulate:sm_90" in text and text == run_outside(site, sys.executable, "-m", "tilewright", "info")
