@@ -51,8 +51,6 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.Invert: ops.bitwise_not,
 }
-#: Folding a larger power or shift could take Python for ever.
-_LARGEST_FOLDED_EXPONENT = 4096
 
 Truth = bool | Tile
 
@@ -79,10 +77,7 @@ def arithmetic(kind: ast.AST, *operands: Any) -> Any:
     if not any(isinstance(x, Tile | np.generic) for x in operands):
         if isinstance(kind, ast.Add | ast.Mult) and isinstance(operands[0], tuple | str):
             return fold(function, *operands)
-        numbers: list[Any] = [as_term(x) for x in operands]
-        if isinstance(kind, ast.Pow | ast.LShift) and type(numbers[0]) is int and numbers[1] > _LARGEST_FOLDED_EXPONENT:
-            raise TileValueError(f"the result is too large, with the constants {describe(operands)}")
-        return fold(function, *numbers)
+        return fold(function, *map(as_term, operands))
     return function(*(x if is_loose(x) else Tile(as_value(x)) for x in operands))
 
 
@@ -115,8 +110,8 @@ def _equal(left: Any, right: Any) -> Any:
         return find_dtype(left) is find_dtype(right)
     if left is None or right is None:
         return left is right
-    if not any(isinstance(x, Tile | Array) for x in (left, right)) and isinstance(same := left == right, bool):
-        return same
+    if not any(isinstance(x, Tile | Array | np.ndarray) for x in (left, right)):
+        return fold(lambda a, b: bool(a == b), left, right)
     raise TileTypeError(f"{describe(left)} cannot be compared with {describe(right)}")
 
 

@@ -4,6 +4,7 @@ A Python number is *loose*: it has no dtype until it meets a tile or must exist 
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from tilewright._language.values import Array, Tile
 Term = Value | Number
 
 _KIND_RANKS = {"bool": 0, "int": 1, "uint": 1, "float": 2}
+#: Folding a larger integer power or shift could take Python for ever.
+_LARGEST_FOLDED_EXPONENT = 4096
 
 
 def is_loose(x: object) -> bool:
@@ -178,6 +181,9 @@ def emit_map(fn: str, *operands: Value, dtype: DType | None = None, **options: A
 
 def fold(function: Callable[..., Any], *constants: Any) -> Any:
     """Python's own arithmetic on constants, with its errors turned into the kernel's."""
+    grows = function in (operator.pow, operator.lshift) and isinstance(constants[0], int)
+    if grows and constants[1] > _LARGEST_FOLDED_EXPONENT:
+        raise TileValueError(f"the result is too large, with the constants {describe(constants)}")
     try:
         result = function(*constants)
     except (ArithmeticError, ValueError, MemoryError) as error:

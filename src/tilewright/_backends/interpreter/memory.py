@@ -20,11 +20,10 @@ def host_view(argument: ArrayArgument, dtype: DType) -> Elements:
         "shape": tuple(argument.shape),
         "strides": tuple(stride * dtype.itemsize for stride in argument.strides),
     }
-    view: Elements = np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype.numpy)
-    return view
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype.numpy)
 
 
-def slice_array(op: Op, array: Elements, start: Elements, stop: Elements) -> Elements:
+def slice_array(op: Op, array: Elements, start: Elements, stop: Elements) -> Any:
     return array[(slice(None),) * op.attrs["axis"] + (slice(max(int(start), 0), max(int(stop), 0)),)]
 
 
