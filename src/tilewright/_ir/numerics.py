@@ -16,13 +16,6 @@ Number = bool | int | float
 _SATURATING = {dtypes.float8_e4m3fn: 448, dtypes.float8_e5m2: 57344, dtypes.float4_e2m1fn: 6}
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 
-
-def _integer_power(base: Elements, exponent: Elements) -> Elements:
-    """NumPy refuses negative exponents. Their powers truncate to zero, unless the base is 1 or -1."""
-    power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
-    return np.where((exponent < 0) & (np.abs(base) != 1), 0, power)
-
-
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("abs", "floor", "ceil", "isnan", "exp", "exp2", "log", "log2")},
     **{name: getattr(np, name) for name in ("sqrt", "tanh", "sin", "cos", "add", "mod")},
@@ -33,7 +26,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mul": np.multiply,
     "div": np.divide,
     "floordiv": np.floor_divide,
-    "pow": lambda x, y: np.power(x, y) if x.dtype.kind == "f" else _integer_power(x, y),
+    "pow": np.power,
     "min": np.fmin,
     "max": np.fmax,
     "and": np.bitwise_and,

@@ -8,7 +8,8 @@ from tilewright._ir.core import ArrayType, Block, Function, Op, TileType, Value
 from tilewright._ir.dtypes import DType, bool_, float8_e8m0fnu, float32, int32
 from tilewright._ir.ops import ATOMICS, FOLDS, MAPS, PREDICATES
 
-_FLOAT_MAPS = {"floor", "ceil", "isnan", "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "sin", "cos", "div"}
+_FUNCTIONS = {"exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh", "sin", "cos"}
+_FLOAT_MAPS = {"floor", "ceil", "isnan", "div", "pow", *_FUNCTIONS}
 _BIT_MAPS = {"not", "and", "or", "xor"}
 _Types = list[TileType | ArrayType]
 
