@@ -126,7 +126,7 @@ def test_the_same_text_in_another_file_reports_that_file(folder, tmp_path):
         lambda entry: b"",
         lambda entry: entry[:-1],
         lambda entry: entry[:-99] + bytes([entry[-99] ^ 1]) + entry[-98:],
-        lambda entry: entry.replace(b"kernel 1", b"kernel 0", 1),
+        lambda entry: entry.replace(b"cache 1", b"cache 0", 1),
     ],
 )
 def test_a_damaged_entry_is_rebuilt(folder, builds, damage):

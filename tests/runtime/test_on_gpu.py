@@ -1,5 +1,6 @@
 """What only a real GPU can show: streams, graphs, other array libraries, large grids and large arrays."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from sample_kernels import add, axpb, fill_row, matmul, number_blocks, scatter_row
 
 import tilewright as tw
+from tilewright._backends.cuda import driver
 from tilewright._runtime import build
 from tilewright.tune import exhaustive_search
 
@@ -116,6 +118,21 @@ def test_a_thread_that_has_never_used_cuda():
     axpb[1](x, y, 1.0, 1.0)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(axpb[1], x, y, 1.0, 3.0).result()
+    assert (y == 3).all()
+
+
+def test_another_context_is_current():
+    """As when the arrays are on another GPU than the current one."""
+    x, y = zeros(128), zeros(128)
+    axpb[1](x, y, 1.0, 1.0)
+    other, current = ctypes.c_void_p(), ctypes.c_void_p()
+    driver.call("cuCtxCreate_v2", ctypes.byref(other), 0, 0)
+    try:
+        axpb[1](x, y, 1.0, 3.0)
+        driver.call("cuCtxGetCurrent", ctypes.byref(current))
+    finally:
+        driver.call("cuCtxDestroy_v2", other)
+    assert current.value == other.value
     assert (y == 3).all()
 
 

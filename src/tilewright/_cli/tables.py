@@ -60,7 +60,7 @@ def _status(status: str) -> Text:
 
 
 def _console() -> Console:
-    # Messages hold brackets, as in `tilewright[cuda]`, that are not markup.
+    # Messages hold brackets, as in `float32[8, 8]`, that are not markup.
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPE_WIDTH

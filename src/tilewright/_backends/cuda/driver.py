@@ -16,6 +16,8 @@ from tilewright._errors import TileError, TileUnsupportedFeatureError
 LIBRARY = "libcuda.so.1"
 #: The handles 0 and 1 both name the default stream; 2 names a stream of the calling thread's own.
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+#: CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE: no context is current, or not the function's own.
+WRONG_CONTEXT = (201, 400)
 
 _OLDEST_VERSION = 13000
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR, _SHARED_BYTES_PER_BLOCK = 16, 38, 75, 76, 97

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import math
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -14,8 +13,6 @@ from tilewright._backends.cuda import driver
 from tilewright._backends.gpu.interface import TENSOR_MAP_BYTES, TILE_COUNTERS, Field, Interface, TensorMap
 from tilewright._errors import TileUnsupportedFeatureError
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
-_MAX_PARTS = 65536
 _MAX_PARAMS_BYTES = 32764
 _CACHED_ADDRESSES = 256
 
@@ -28,17 +25,19 @@ _NO_INTERLEAVE, _PROMOTE_256_BYTES, _FILL_ZERO = 0, 3, 0
 _DIMENSIONS = struct.Struct("=7I4x")
 _CONFIG_BYTES = 64
 
+# Asking which context is current would cost a tenth of a launch. The driver refuses a function of another context
+# before it does anything, so the launch is simply tried again in the right one.
 _BINDER = """
-def binder(dimensions, fixed, {maps}):
-    def launch(stream, *values):
-        buffer, params, current, current_pointer = scratch.launch
-        get_context(current_pointer)
-        if current.value != context:
-            with on_device(device):
-                return launch(stream, *values)
+def binder(dimensions, {bound}):
+    def launch(stream, {values}):
+        buffer, params = scratch.launch
         pack_into(buffer, 0, dimensions, stream, {operands})
         if status := launch_kernel(buffer, function, params, None):
-            raise failure(status)
+            if status in wrong_context:
+                with on_device(device):
+                    status = launch_kernel(buffer, function, params, None)
+            if status:
+                raise failure(status)
     return launch
 """
 
@@ -52,9 +51,9 @@ class _Scratch(threading.local):
     """Each thread's own memory for talking to the driver, which copies what it needs before a call returns."""
 
     def __init__(self) -> None:
-        buffer, context = _aligned_buffer(_CONFIG_BYTES + _MAX_PARAMS_BYTES), c_void_p()
+        buffer = _aligned_buffer(_CONFIG_BYTES + _MAX_PARAMS_BYTES)
         params = (c_void_p * 1)(ctypes.addressof(buffer) + _CONFIG_BYTES)
-        self.launch = (buffer, byref(params), context, byref(context))
+        self.launch = (buffer, byref(params))
         self.tensor_map = _aligned_buffer(TENSOR_MAP_BYTES)
 
 
@@ -143,9 +142,9 @@ class CudaLauncher:
                 return (array.shape if field.kind == "extent" else array.strides)[field.axis]
 
             dimensions = _DIMENSIONS.pack(*blocks, interface.threads, 1, 1, interface.shared_bytes)
-            return self._binder(dimensions, [layout.pack(*map(value, run)) for layout, run in self._fixed_runs], *maps)
+            return self._binder(dimensions, *(layout.pack(*map(value, run)) for layout, run in self._fixed_runs), *maps)
 
-        parts = [bind_part(*part) for part in self._split(grid)]
+        parts = [bind_part(*part) for part in interface.launches(grid, self._resident_blocks)]
 
         def launch_parts(stream: int, *values: float) -> None:
             for part in parts:
@@ -153,35 +152,20 @@ class CudaLauncher:
 
         return parts[0] if len(parts) == 1 else launch_parts
 
-    def _split(self, grid: Grid) -> list[tuple[Sequence[int], Sequence[int]]]:
-        """The first block and the hardware's grid for each of the launches that together cover `grid`."""
-        symbol = self._interface.symbol
-        if self._interface.persistent:
-            if (tiles := math.prod(grid)) >= 2**31:
-                raise ValueError(f"the grid {grid} has {tiles} blocks, and {symbol} can have at most {2**31 - 1}")
-            return [((0, 0, 0), (min(tiles, self._resident_blocks), 1, 1))]
-        starts = [range(0, extent, limit) for extent, limit in zip(grid, _MAX_GRID, strict=True)]
-        if math.prod(map(len, starts)) > _MAX_PARTS:
-            raise ValueError(f"the grid {grid} of {symbol} would take over {_MAX_PARTS} launches of up to {_MAX_GRID}")
-        return [
-            (first, [min(limit, extent - start) for start, extent, limit in zip(first, grid, _MAX_GRID, strict=True)])
-            for first in itertools.product(*starts)
-        ]
-
     def _generate_binder(
         self, runs: list[tuple[bool, list[Field]]], function: c_void_p, device: int
     ) -> Callable[..., BoundLauncher]:
         symbol, maps = self._interface.symbol, self._interface.tensor_maps
         layout = f"={_DIMENSIONS.size}sQ{_CONFIG_BYTES - _DIMENSIONS.size - 8}x" + f"{TENSOR_MAP_BYTES}s" * len(maps)
-        operands = [f"map{i}[values[{map_.argument}]]" for i, map_ in enumerate(maps)]
+        operands = [f"map{i}[v{map_.argument}]" for i, map_ in enumerate(maps)]
         fixed = itertools.count()
         for changes, run in runs:
             if changes:
                 layout += _formats(run).removeprefix("=")
-                operands += ["counter(stream)" if f.kind == "counter" else f"values[{f.argument}]" for f in run]
+                operands += ["counter(stream)" if f.kind == "counter" else f"v{f.argument}" for f in run]
             else:
                 layout += f"{struct.calcsize(_formats(run))}s"
-                operands.append(f"fixed[{next(fixed)}]")
+                operands.append(f"fixed{next(fixed)}")
         if (size := struct.calcsize(layout) - _CONFIG_BYTES) > _MAX_PARAMS_BYTES:
             raise TileUnsupportedFeatureError(
                 f"the arguments of {symbol} take {size} bytes, and CUDA allows {_MAX_PARAMS_BYTES}: pass fewer arrays"
@@ -189,16 +173,18 @@ class CudaLauncher:
         names: dict[str, Any] = {
             "scratch": _scratch,
             "pack_into": struct.Struct(layout).pack_into,
-            "get_context": driver.library().cuCtxGetCurrent,
             "launch_kernel": driver.library().cuLaunchKernelEx,
             "function": function,
-            "context": driver.primary_context(device).value,
+            "wrong_context": driver.WRONG_CONTEXT,
             "device": device,
             "on_device": driver.on_device,
             "counter": _Counters().for_launch,
             "failure": lambda status: driver.failure(f"launching {symbol}", status),
         }
-        exec(_BINDER.format(maps=", ".join(f"map{i}" for i in range(len(maps))), operands=", ".join(operands)), names)
+        bound = [*(f"fixed{i}" for i in range(next(fixed))), *(f"map{i}" for i in range(len(maps)))]
+        count = 1 + max([0, *(map_.argument for map_ in maps), *(field.argument for field in self._interface.fields)])
+        values = [*(f"v{i}=0" for i in range(count)), "*unused"]
+        exec(_BINDER.format(bound=", ".join(bound), values=", ".join(values), operands=", ".join(operands)), names)
         return cast(Callable[..., BoundLauncher], names["binder"])
 
 

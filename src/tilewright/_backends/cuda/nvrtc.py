@@ -38,7 +38,8 @@ def library_path() -> Path:
         if os.path.isfile(folder / _LIBRARY):
             return (folder / _LIBRARY).resolve()
     raise TileUnsupportedFeatureError(
-        f"compiling for NVIDIA GPUs needs NVRTC 13, and {_LIBRARY} was not found: pip install 'tilewright[cuda]'"
+        f"compiling for NVIDIA GPUs needs NVRTC 13, and {_LIBRARY} was not found: "
+        "pip install 'nvidia-cuda-nvrtc>=13,<14'"
     )
 
 

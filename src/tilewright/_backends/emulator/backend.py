@@ -1,9 +1,7 @@
 """The back end for the `emulate:` targets."""
 
-import itertools
-import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tilewright._backends.base import Argument, ArrayArgument, Artifact, Grid, Launcher, Resources
 from tilewright._backends.emulator import machine, toolchain
@@ -13,7 +11,6 @@ from tilewright._backends.gpu.interface import Interface, Program
 from tilewright._errors import TileUnsupportedFeatureError
 from tilewright._ir import Function
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_THREADS = 1024
 # Probing the stack makes a frame of any size hit its guard page. The C++ library would only slow the link down.
 _KERNEL_OPTIONS = (
@@ -58,16 +55,7 @@ class EmulatorBackend:
                 byte_range(argument, itemsize) if isinstance(argument, ArrayArgument) else (0, 0)
                 for argument, itemsize in zip(arguments, itemsizes, strict=True)
             ]
-            for first_block, blocks in _parts(interface, grid):
+            for first_block, blocks in interface.launches(grid, machine.RESIDENT_BLOCKS):
                 kernel.run(blocks, pack_params(interface, arguments, grid, first_block), byte_ranges)
 
         return launch
-
-
-def _parts(interface: Interface, grid: Grid) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
-    """The first block and the hardware's grid for each of the launches that together cover `grid`."""
-    if interface.persistent:
-        yield (0, 0, 0), (min(math.prod(grid), machine.RESIDENT_BLOCKS), 1, 1)
-        return
-    for first in itertools.product(*map(range, (0, 0, 0), grid, _MAX_GRID)):
-        yield first, [min(limit, extent - start) for start, extent, limit in zip(first, grid, _MAX_GRID, strict=True)]

@@ -3,19 +3,17 @@
 import ctypes
 import hashlib
 import os
-import tempfile
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from ctypes import POINTER, byref, c_char_p, c_uint32, c_uint64, c_void_p
 from functools import cache
-from pathlib import Path
 
 from tilewright._backends.emulator import toolchain
 from tilewright._backends.emulator.parameters import PARAMS_ALIGNMENT
 from tilewright._backends.emulator.source import machine_source
 from tilewright._backends.gpu.interface import Interface
 from tilewright._errors import TileError, TileInternalError
+from tilewright._store import read_entry, write_entry
 
 #: Few, so that the blocks of a persistent kernel take several tiles each.
 RESIDENT_BLOCKS = 3
@@ -25,7 +23,6 @@ SEED_VARIABLE = "TILEWRIGHT_EMULATOR_SEED"
 
 # Some systems' checked longjmp refuses to leave a fiber's stack.
 _MACHINE_OPTIONS = ("-O2", "-U_FORTIFY_SOURCE", "-fno-semantic-interposition", "-pthread")
-_DIGEST_BYTES = 32
 # The model's state is global.
 _lock = threading.Lock()
 
@@ -108,28 +105,10 @@ def _seed() -> int:
 def _machine() -> ctypes.CDLL:
     source = machine_source()
     key = hashlib.sha256(repr((toolchain.fingerprint(), _MACHINE_OPTIONS, source)).encode()).hexdigest()
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tilewright")
-    path = Path(os.path.expanduser(os.environ.get("TILEWRIGHT_CACHE_DIR") or default), "emulator", key)
-    if (binary := _read_entry(path)) is None:
+    if (binary := read_entry("emulator", key)) is None:
         binary = toolchain.build_library(source, _MACHINE_OPTIONS)
-        _write_entry(path, binary)
+        write_entry("emulator", key, binary)
     # Global, because kernels refer to the model's functions by name.
     library = toolchain.open_library(binary, ctypes.RTLD_GLOBAL)
     library.tw_machine_report.restype = c_char_p
     return library
-
-
-def _read_entry(path: Path) -> bytes | None:
-    with suppress(OSError):
-        entry = path.read_bytes()
-        if hashlib.sha256(binary := entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
-            return binary
-    return None
-
-
-def _write_entry(path: Path, binary: bytes) -> None:
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(binary).digest() + binary)
-        os.replace(file.name, path)

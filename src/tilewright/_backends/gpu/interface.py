@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from tilewright._backends.base import Remark
+from tilewright._backends.base import Grid, Remark
 from tilewright._errors import Location
 from tilewright._ir import DType
 
 TENSOR_MAP_BYTES = 128
 #: The length of `tw_tile_counters`, which the prelude defines.
 TILE_COUNTERS = 1024
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_PARTS = 65536
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,20 @@ class Interface:
     def location(self, index: int) -> Location:
         return Location(*self.lines[index])
 
+    def launches(self, grid: Grid, resident_blocks: int) -> list[tuple[Sequence[int], Sequence[int]]]:
+        """The first block and the hardware's grid for each of the launches that together cover `grid`."""
+        if self.persistent:
+            if (tiles := math.prod(grid)) >= 2**31:
+                raise ValueError(f"the grid {grid} has {tiles} blocks, and {self.symbol} can have at most {2**31 - 1}")
+            return [((0, 0, 0), (min(tiles, resident_blocks), 1, 1))]
+        starts = [range(0, extent, limit) for extent, limit in zip(grid, _MAX_GRID, strict=True)]
+        if math.prod(map(len, starts)) > _MAX_PARTS:
+            raise ValueError(f"the grid {grid} of {self.symbol} would take over {_MAX_PARTS} launches of up to {_MAX_GRID}")
+        return [
+            (first, [min(limit, extent - start) for start, extent, limit in zip(first, grid, _MAX_GRID, strict=True)])
+            for first in itertools.product(*starts)
+        ]
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -75,7 +94,7 @@ class Interface:
         maps = [TensorMap(**m | {"axes": tuple(m["axes"]), "box": tuple(m["box"])}) for m in data["tensor_maps"]]
         fields = [Field(**field) for field in data["fields"]]
         lines = [(file, line) for file, line in data["lines"]]
-        return Interface(**data | {"tensor_maps": tuple(maps), "fields": tuple(fields), "lines": tuple(lines)})
+        return replace(Interface(**data), tensor_maps=tuple(maps), fields=tuple(fields), lines=tuple(lines))
 
 
 @dataclass(frozen=True)

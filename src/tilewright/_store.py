@@ -1,0 +1,44 @@
+"""Files in the cache folder, each of which can be made again.
+
+An entry is `_MAGIC`, a SHA-256 digest of its key and payload, and the payload. It appears by a rename, so there are no
+locks, and a reader sees all of it or none. Whatever cannot be read or written counts as absent.
+"""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+_MAGIC = b"tilewright cache 1\n"
+_DIGEST_BYTES = 32
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("TILEWRIGHT_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tilewright")
+
+
+def read_entry(folder: str, key: str) -> bytes | None:
+    try:
+        entry = (cache_directory() / folder / key).read_bytes()
+    except OSError:
+        return None
+    payload = entry[len(_MAGIC) + _DIGEST_BYTES :]
+    return payload if entry.startswith(_header(key, payload)) else None
+
+
+def write_entry(folder: str, key: str, payload: bytes) -> None:
+    path = cache_directory() / folder / key
+    draft = path.with_name(f".{os.urandom(8).hex()}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(_header(key, payload) + payload)
+        draft.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _header(key: str, payload: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(key.encode() + payload).digest()
