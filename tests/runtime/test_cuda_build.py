@@ -92,5 +92,5 @@ def test_rejected_source_raises_with_the_log():
 
 def test_missing_nvrtc_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(nvrtc, "_LIBRARY", "libnvrtc.so.absent")
-    with pytest.raises(TileUnsupportedFeatureError, match="pip install .nvidia-cuda-nvrtc"):
+    with pytest.raises(TileUnsupportedFeatureError, match="pip install 'nvidia-cuda-nvrtc"):
         nvrtc.library_path.__wrapped__()

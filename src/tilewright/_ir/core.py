@@ -130,3 +130,6 @@ class Function:
     facts: dict[Value, ArrayFacts]
     #: The user's hints (`occupancy`, `num_worker_warps`, ...), already resolved for the target.
     hints: dict[str, int] = field(default_factory=dict)
+
+    def blocks(self) -> list[Block]:
+        return [self.body, *(block for op in self.body.walk() for block in op.blocks)]

@@ -40,8 +40,9 @@ from tilewright._ir.core import Op, Value
 #: Elementwise functions and their operand counts. Operands share a dtype, which is also the result's, except that
 #: comparisons and `isnan` give bool_, `select` takes a bool_ first, and `cast` and `bitcast` change the dtype.
 #:
-#: Integers wrap. `pow` is for floats only. `floordiv` and `mod` follow Python, and give 0 for an integer divisor of 0. A shift by a negative
-#: count, or by the width or more, shifts every bit out. 16-bit floats compute in float32 and round once.
+#: Integers wrap. `floordiv` and `mod` follow Python, and give 0 for an integer divisor of 0. A shift by a negative
+#: count, or by the width or more, shifts every bit out. `pow` is for floats only. 16-bit floats compute in float32
+#: and round once.
 #: Options, present only when set: `approx`, `ftz` (float32), and `propagate_nan` for `min` and `max`.
 #:
 #: `cast` rounds to nearest even, once. Floats truncate to integers, with any result if out of range. Overflow,

@@ -22,7 +22,9 @@ class CudaBackend:
         from tilewright._backends.gpu.compiler import compile_program
 
         program = compile_program(function, TARGETS[self.target_name])
-        notes = _declined(program.interface, [f"the hint {name} has no effect on this target" for name in function.hints])
+        notes = _declined(
+            program.interface, [f"the hint {name} has no effect on this target" for name in function.hints]
+        )
         return self.build(replace(program, remarks=program.remarks + notes))
 
     def build(self, program: Program) -> Artifact:

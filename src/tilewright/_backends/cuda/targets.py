@@ -54,7 +54,7 @@ TARGETS = {
         lanes=32,
         multiprocessors=132,
         shared_bytes=232_448,
-        accumulator_registers=208,
+        accumulator_registers={1: 208, 2: 208, 3: 128},
         matrix_units=(_WGMMA, _MMA_SYNC),
         copy_engine=CopyEngine(largest_rank=5, largest_box_extent=256),
         matrix_moves=True,

@@ -109,6 +109,6 @@ def _inner_axis(op: Op, tile: Value, accesses: Accesses, target: Target) -> int 
 def _tensor_map(op: Op, box: Shape, swizzle_bytes: int, accesses: Accesses) -> TensorMap:
     array = op.operands[0]
     unit_axis, extents = accesses.facts(array).unit_axis, dict(zip(op.attrs["axes"], box, strict=True))
-    axes = sorted(reversed(range(len(starts_of(op)))), key=lambda axis: (axis != unit_axis, axis not in extents))
+    axes = sorted(range(len(starts_of(op))), key=lambda axis: (axis != unit_axis, axis not in extents, -axis))
     argument = accesses.function.body.args.index(array)
     return TensorMap(argument, array.dtype.itemsize, tuple(axes), tuple(extents.get(a, 1) for a in axes), swizzle_bytes)

@@ -49,9 +49,9 @@ class Layouts:
 def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses: Accesses, layouts: Layouts) -> None:
     ops = list(function.body.walk())
     for op in ops:
-        if op.kind in ("constant", "iota", "map", "broadcast", "reshape", "permute") and op.result.size > 1:
-            if all(operand.size == 1 or operand in layouts.cheap for operand in op.operands):
-                layouts.cheap.add(op.result)
+        from_cheap = all(operand.size == 1 or operand in layouts.cheap for operand in op.operands)
+        if op.kind in ("constant", "iota", "map", "broadcast", "reshape", "permute") and from_cheap:
+            layouts.cheap.update(result for result in op.results if result.size > 1)
     links: dict[Value, list[tuple[Value, _Transfer]]] = defaultdict(list)
     for op in ops:
         for source, target, transfer in _links(op):
@@ -67,7 +67,7 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
 
     spread((op.result, choice.acc) for op, choice in choices.items() if choice.unit)
     # An operand that is computed on the spot is best computed where the instruction wants it.
-    for block in [function.body, *(block for op in ops for block in op.blocks)]:
+    for block in function.blocks():
         for op in (op for op in block.ops if op in choices):
             wanted = zip(op.operands, (choices[op].a, choices[op].b), strict=False)
             spread((tile, layout) for tile, layout in wanted if tile.op in block.ops and tile.made_by("map"))

@@ -80,7 +80,9 @@ class Interface:
             return [((0, 0, 0), (min(tiles, resident_blocks), 1, 1))]
         starts = [range(0, extent, limit) for extent, limit in zip(grid, _MAX_GRID, strict=True)]
         if math.prod(map(len, starts)) > _MAX_PARTS:
-            raise ValueError(f"the grid {grid} of {self.symbol} would take over {_MAX_PARTS} launches of up to {_MAX_GRID}")
+            raise ValueError(
+                f"the grid {grid} of {self.symbol} would take over {_MAX_PARTS} launches of up to {_MAX_GRID}"
+            )
         return [
             (first, [min(limit, extent - start) for start, extent, limit in zip(first, grid, _MAX_GRID, strict=True)])
             for first in itertools.product(*starts)

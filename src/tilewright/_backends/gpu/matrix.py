@@ -40,7 +40,7 @@ def choose_threads(function: Function, target: Target) -> int:
     products = [op for op in function.body.walk() if op.kind == "mma"]
     for unit in (unit for unit in target.matrix_units if unit.asynchronous):
         options = {}
-        for groups in (1, *target.register_split):
+        for groups in target.accumulator_registers:
             threads = groups * target.group_threads
             choices = [_on_unit(op, unit, threads, target) for op in products]
             if fitting := [choice for choice in choices if isinstance(choice, MatrixChoice)]:
@@ -94,9 +94,6 @@ def _on_unit(op: Op, unit: MatrixUnit, threads: int, target: Target) -> MatrixCh
         b_layout = unit.b(b.dtype.itemsize).repeat(0, depth // k).repeat(1, n_steps)
         b_layout = b_layout.replicate(down).spread(1, across).replicate(copies).clip(b.shape)
         return MatrixChoice(unit, acc_layout.clip(acc.shape), a_layout.clip(a.shape), b_layout, m, n, k)
-    room = target.accumulator_registers
-    if split := target.register_split.get(teams):
-        room = min(room, split[1] * 9 // 10)
-    if n * n_steps > unit.largest_n or acc_layout.count > room:
+    if n * n_steps > unit.largest_n or acc_layout.count > target.accumulator_registers.get(teams, 0):
         return f"a {rows}x{columns} accumulator does not fit the registers; use a smaller tile"
     return MatrixChoice(unit, acc_layout, a_layout, None, m, n * n_steps, k)

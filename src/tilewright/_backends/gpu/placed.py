@@ -5,7 +5,11 @@ to_shared(tile)                 writes a buffer, with the barriers that this tak
 from_shared(buffer, *starts)    reads one; with starts, as `window` does
 permute(buffer), reshape(buffer)    views of the same bytes
 renumber(tile)                  the same elements on the same threads, in another register order
-reduce(tile)                    folds within each warp only: the axis keeps one element for each warp along it
+reduce(tile, seed?) {lanes}     folds each thread's elements, then those of the lanes at these XOR distances.
+                                The axis keeps one element for each warp along it.
+fold_lanes(tile) {fn, lanes}    the second half of that alone
+first_lane(tile) {lanes}        zero in all but the first of those lanes
+pack(tile)                      as the 32-bit words that a matrix instruction takes
 mma(a, b, acc) {choice}         see `MatrixChoice`
 store(...) {staging}            optionally through the copy engine; see `Staging`
 sync                            orders the block's global accesses
@@ -16,6 +20,7 @@ release(condition?) {stream}    a consumer's warp frees the oldest slot that it 
 mma_start(a, b, acc) {choice, home}    the result may not be touched before a wait retires it. It is formed in
                                        the registers of loop variable number `home`, of `acc` if that is
                                        "acc", and otherwise in new ones.
+take_turn, pass_turn            a consumer group waits for the token of `turns.py`, and hands it on
 mma_wait(*values) {pending}     retires all but the newest `pending` starts; `values` are their results and buffers
 """
 

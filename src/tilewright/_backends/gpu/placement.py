@@ -8,7 +8,7 @@ from typing import Any
 from tilewright._backends.gpu.accesses import Accesses, starts_of
 from tilewright._backends.gpu.copies import Staging, Stream, plan_staging
 from tilewright._backends.gpu.inference import Layouts, accessed_tile, operand_layout
-from tilewright._backends.gpu.layout import Layout, split_digits
+from tilewright._backends.gpu.layout import Layout, radix_size, split_digits
 from tilewright._backends.gpu.matrix import MatrixChoice
 from tilewright._backends.gpu.placed import InRegisters, InShared, layout_of, swizzled
 from tilewright._backends.gpu.remarks import Remarks
@@ -170,22 +170,33 @@ class Placer:
                 per_warp = per_warp.spread(axis, digit.size)
             else:
                 per_warp = Layout(per_warp.shape, per_warp.registers, (*per_warp.threads, digit))
-        tile = self.emit(op, [tile], per_warp)
+        places = [radix_size(parts[0][:index]) for index in range(len(parts[0]))]
+        spans = [(place, digit.size) for place, digit in zip(places, parts[0], strict=True) if digit.axis == axis]
+        lanes = tuple(place << bit for place, size in spans for bit in range(size.bit_length() - 1))
+        tile = self.emit(op, [tile], per_warp, lanes=lanes)
         if (warps := per_warp.shape[axis]) == 1:
             return tile
-        return self.emit(op, [self.exchange(tile, final.repeat(axis, warps))], final)
+        return self.emit(op, [self.exchange(tile, final.repeat(axis, warps))], final, lanes=())
 
     def mma(self, op: Op, choice: MatrixChoice) -> Value:
         a, b, acc = op.operands
         if choice.a and choice.b:
-            operands = [self.get(a, choice.a), self.get(b, choice.b)]
+            operands = [self.packed(a, choice.a), self.packed(b, choice.b)]
         elif not choice.a:
             operands = [self.buffer(a), self.buffer(b)]
         elif a in self.layouts.from_matrix_unit and a.made_by("map") and _same_threads(self.layouts.of(a), choice.a):
-            operands = [self.get(a, choice.a), self.matrix_buffer(b, choice, 0)]
+            operands = [self.packed(a, choice.a), self.matrix_buffer(b, choice, 0)]
         else:
             operands = [self.matrix_buffer(a, choice, 1), self.matrix_buffer(b, choice, 0)]
         return self.emit(op, [*operands, self.get(acc, choice.acc)], choice.acc, choice=choice)
+
+    def packed(self, tile: Value, layout: Layout) -> Value:
+        """An operand in registers. It is packed as soon as it exists, so that its wider source can die."""
+        operand, ops = self.get(tile, layout), self.build.block.ops
+        packed = self.build.value("pack", [operand], operand.type)
+        if operand.op in ops:
+            ops.insert(ops.index(operand.op) + 1, ops.pop())
+        return packed
 
     def matrix_buffer(self, tile: Value, choice: MatrixChoice, k_axis: int) -> Value:
         """An operand in shared memory, in a form that the asynchronous unit can read."""

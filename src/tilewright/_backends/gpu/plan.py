@@ -9,12 +9,14 @@ from tilewright._backends.gpu.grid import BlockOrder, order_blocks
 from tilewright._backends.gpu.inference import Layouts, infer_layouts
 from tilewright._backends.gpu.matrix import choose_instruction, choose_threads
 from tilewright._backends.gpu.ordering import order_accesses
+from tilewright._backends.gpu.partial_sums import defer_shuffles
 from tilewright._backends.gpu.placement import Placer
 from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.roles import choose_streams, operand_loads, split_roles
 from tilewright._backends.gpu.schedule import schedule
 from tilewright._backends.gpu.shared_memory import SharedMemory, allocate
 from tilewright._backends.gpu.target import Target
+from tilewright._backends.gpu.turns import take_turns
 from tilewright._errors import TileUnsupportedFeatureError
 from tilewright._ir import Function
 from tilewright._passes import optimize
@@ -93,7 +95,10 @@ def _plan(function: Function, target: Target, order: BlockOrder | None, streamed
     placed = Placer(target, accesses, layouts, choices, streams, streamed != "none", remarks).run(function)
     order_accesses(placed)
     loader, consumer = split_roles(placed)
+    defer_shuffles(consumer)
     schedule(consumer, threads)
+    if threads > target.group_threads:
+        take_turns(consumer)
     memory = allocate(consumer, threads // target.lanes, target.shared_bytes)
 
     for op, stream in streams.items():

@@ -65,8 +65,8 @@ class _Timeline:
     def must_wait(self, op: Op, flight: _Flight) -> bool:
         if op.blocks and any(inner.kind == "mma_start" for inner in op.walk()):
             return True
-        a = flight.start.operands[0]
-        if flight.from_last_step and isinstance(a.type, InRegisters) and (a in op.results or op is flight.start):
+        pack = flight.start.operands[0].made_by("pack")
+        if flight.from_last_step and pack and (op is pack or op is pack.operands[0].op):
             return True  # the last step's product is still reading the registers that `op` would overwrite
         if op.kind == "mma_start":
             continues = op.operands[2] is flight.value
@@ -105,7 +105,7 @@ def schedule(function: Function, threads: int) -> None:
         for tile in op.operands:
             if (acquire := buffer_of(tile).made_by("acquire")) and op.kind not in ("mma_start", "permute"):
                 acquire.attrs["read_by_threads"] = True
-            if (written := buffer_of(tile).made_by("to_shared")) and op.kind == "mma_start":
+            if (written := buffer_of(tile).made_by("to_shared", "pack")) and op.kind == "mma_start":
                 written.attrs["read_asynchronously"] = True
     _Scheduler(count_uses(function.body), InRegisters(bool_, (), layout=replicated((), threads))).block(function.body)
 
@@ -187,16 +187,18 @@ def _chain_head(start: Op) -> Op:
 
 
 def _sink_acquires(ops: list[Op]) -> list[Op]:
-    """Waits for a slot just before its first use, and not where the source happens to load it."""
+    """Waits for a slot just before its first use, and not where the source happens to load it.
+
+    Slots are still taken in the order in which the loader fills them.
+    """
     waiting: list[Op] = []
     ordered = []
     for op in ops:
         if op.kind == "acquire" or (op.kind == "permute" and buffer_of(op.result).op in waiting):
             waiting.append(op)
             continue
-        needed = {buffer_of(value) for value in op.reads()}
-        # The loader fills in program order, so a slot cannot be left waiting while a loop runs through other rings.
-        due = [other for other in waiting if op.blocks or buffer_of(other.result) in needed]
-        waiting = [other for other in waiting if other not in due]
-        ordered += [*due, op]
+        needed = set(op.reads())
+        due = max((i + 1 for i, other in enumerate(waiting) if op.blocks or other.result in needed), default=0)
+        ordered += [*waiting[:due], op]
+        del waiting[:due]
     return ordered + waiting

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tilewright._backends.gpu.copies import STAGING_BYTES, Stream
@@ -29,7 +28,7 @@ class Ring:
 
     index: int
     slot_bytes: int
-    in_loop: bool
+    in_loop: bool = False
     slots: int = 0
     offset: int = 0
     barriers: int = 0
@@ -84,30 +83,55 @@ def allocate(consumer: Function, warps: int, budget_bytes: int) -> SharedMemory:
     return memory
 
 
-def _acquires(block: Block, loops: tuple[Op, ...] = ()) -> Iterator[tuple[Op, tuple[Op, ...]]]:
-    for op in block.ops:
-        if op.kind == "acquire":
-            yield op, loops
-        for inner in op.blocks:
-            yield from _acquires(inner, (*loops, op) if op.kind in LOOPS else loops)
+@dataclass
+class _Tenancy:
+    """When a stream holds slots, in the numbering of a walk through the program."""
+
+    block: Block
+    first: int
+    last: int
+    in_loop: bool
+
+    def avoids(self, other: _Tenancy) -> bool:
+        return self.block is not other.block and (self.last < other.first or other.last < self.first)
+
+
+def _tenancies(body: Block) -> dict[Stream, _Tenancy]:
+    position = {op: index for index, op in enumerate(body.walk())}
+    tenancies = {}
+
+    def visit(block: Block, loop: Op | None) -> None:
+        for op in block.ops:
+            for inner in op.blocks:
+                visit(inner, op if op.kind in LOOPS else loop)
+            if op.kind == "acquire":
+                stream = op.attrs["stream"]
+                releases = [other for other in position if other.kind == "release" and other.attrs["stream"] is stream]
+                crosses_edge = any(release.operands for release in releases)
+                is_innermost = loop is not None and not any(inner.kind in LOOPS for inner in loop.blocks[0].walk())
+                first = position[loop if loop and crosses_edge else op]
+                tenancies[stream] = _Tenancy(block, first, position[releases[-1]], crosses_edge or is_innermost)
+
+    visit(body, None)
+    return tenancies
 
 
 def _share_rings(body: Block) -> dict[Stream, Ring]:
-    """Loops that run one after the other, such as the parts of a split loop, use the same rings."""
-    users: dict[Ring, list[tuple[Op, ...]]] = {}
-    rings = {}
-    for acquire, loops in _acquires(body):
-        stream = acquire.attrs["stream"]
+    """Equal loads that never hold slots at once, such as those of a split loop, use one ring."""
+    tenancies = _tenancies(body)
+    tenants: dict[Ring, list[Stream]] = {}
+    for stream, tenancy in tenancies.items():
         slot_bytes = _round_up(stream.buffer.size_bytes, _ALIGN_BYTES)
         free = (
             ring
-            for ring, others in users.items()
-            if loops and ring.in_loop and ring.slot_bytes == slot_bytes
-            if all(loops[-1] not in other and other[-1] not in loops for other in others)
+            for ring, others in tenants.items()
+            if ring.slot_bytes == slot_bytes and others[0].tensor_map == stream.tensor_map
+            if all(tenancy.avoids(tenancies[other]) for other in others)
         )
-        rings[stream] = next(free, None) or Ring(len(users), slot_bytes, bool(loops))
-        users.setdefault(rings[stream], []).append(loops)
-    return rings
+        ring = next(free, None) or Ring(len(tenants), slot_bytes)
+        ring.in_loop |= tenancy.in_loop
+        tenants.setdefault(ring, []).append(stream)
+    return {stream: ring for ring, streams in tenants.items() for stream in streams}
 
 
 def _overlay(body: Block, offsets: dict[Value, int]) -> int:

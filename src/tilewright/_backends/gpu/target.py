@@ -45,8 +45,8 @@ class Target:
     #: A typical count, which guides the order of blocks. The launch uses the real one.
     multiprocessors: int
     shared_bytes: int
-    #: The most accumulator registers that leave a thread room for its other work.
-    accumulator_registers: int
+    #: For each count of consumer groups, the largest asynchronous accumulator that leaves a thread room to work.
+    accumulator_registers: Mapping[int, int]
     #: In order of preference.
     matrix_units: tuple[MatrixUnit, ...]
     copy_engine: CopyEngine | None

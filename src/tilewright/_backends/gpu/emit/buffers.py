@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
-from tilewright._backends.gpu.emit.indexing import all_of, coordinates, is_first_copy, is_real, shared_offset, total
+from tilewright._backends.gpu.emit.indexing import coordinates, guarded, is_first_copy, is_real, shared_offset, total
 from tilewright._backends.gpu.emit.numbers import c_type
 from tilewright._backends.gpu.layout import Digit, Layout, split_digits
 from tilewright._backends.gpu.placed import InShared, layout_of
@@ -33,12 +33,12 @@ def write_buffer(out: Emitter, registers: Registers, layout: Layout, buffer: InS
         suffix, count, offset = matrices
         with out.code.loop("r", layout.count, count):
             out.code.line(f"u32 words[4]; pack_words<{count}>(words, &{registers('r')});")
-            out.code.line(f"if ({all_of(once)}) store_matrices{suffix}({address} + {offset}, words);")
+            out.code.line(guarded(once, f"store_matrices{suffix}({address} + {offset}, words);"))
         return
     run, position = _run(layout, buffer), coordinates(layout)
     with out.code.loop("r", layout.count, run):
         store = f"store_shared({address} + {shared_offset(buffer, position)}, pack<{run}>(&{registers('r')}));"
-        out.code.line(f"if ({all_of([*once, *is_real(layout, position)])}) {store}")
+        out.code.line(guarded([*once, *is_real(layout, position)], store))
 
 
 @prints("from_shared")
@@ -88,6 +88,6 @@ def _matrix_move(out: Emitter, layout: Layout, buffer: InShared) -> tuple[str, i
     if along != buffer.inner and (across != buffer.inner or itemsize != 2):
         return None
     row_axis = across if along == buffer.inner else along
-    corner = coordinates(layout, "(warp * 32)", f"(r + lane / 8 * {word})")
+    corner = coordinates(layout, ("warp", out.plan.target.lanes), (f"(r / {word} + lane / 8)", word))
     position = [total([x, "lane % 8"]) if axis == row_axis else x for axis, x in enumerate(corner)]
     return "" if along == buffer.inner else "_transposed", 4 * word, shared_offset(buffer, position)

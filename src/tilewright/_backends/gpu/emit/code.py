@@ -30,15 +30,15 @@ class Code:
         """A statement for each register `r`. Of what earlier ones of this count wrote, it may read only element `r`."""
         if count != self._open_count:
             self.flush()
-        self._open_count = count
-        self._open_statements.append(statement)
+        if count == 1:
+            self.line(statement)
+        else:
+            self._open_count = count
+            self._open_statements.append(statement)
 
     def flush(self) -> None:
         statements, self._open_statements = self._open_statements, []
-        if statements and self._open_count == 1:
-            for statement in statements:
-                self.ahead(statement)
-        elif statements:
+        if statements:
             with self.loop("r", self._open_count):
                 for statement in statements:
                     self.ahead(statement)

@@ -107,6 +107,14 @@ class Emitter:
         if target["r"] != element:
             self.code.each(count, f"{target['r']} = {element};")
 
+    def compute(self, value: Value, element: str) -> None:
+        """Defines `value` from an expression for its register `r`. Nothing may change it afterwards."""
+        if isinstance(value.type, ArrayType) or layout_of(value).count > 1:
+            self.assign(self.define(value), value, element)
+        else:
+            self.variables[value] = Variable(self.name(value.name))
+            self.code.ahead(f"const {c_type(value.dtype)} {self[value]} = {element};")
+
     def constant(self, type_: str, expression: str, hint: str = "") -> str:
         name = self.name(hint)
         self.code.line(f"const {type_} {name} = {expression};")

@@ -1,9 +1,14 @@
-"""Layouts as C expressions. `thread` and `register` are expressions that bind as tightly as a name."""
+"""Layouts as C expressions."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tilewright._backends.gpu.layout import Digit, Digits, Layout, radix_size
 from tilewright._backends.gpu.placed import InShared
+
+#: An expression that binds as tightly as a name, and a number to multiply it by.
+Multiple = tuple[str, int]
+FIRST = ("0", 1)
 
 
 def total(terms: Iterable[str]) -> str:
@@ -20,16 +25,22 @@ def all_of(conditions: Iterable[str]) -> str:
     return " & ".join(f"({condition})" for condition in conditions) or "true"
 
 
-def digit_values(digits: Digits, number: str) -> Iterator[tuple[Digit, str]]:
+def guarded(conditions: Sequence[str], statement: str) -> str:
+    return f"if ({all_of(conditions)}) {statement}" if conditions else statement
+
+
+def digit_values(digits: Digits, number: str, unit: int = 1) -> Iterator[tuple[Digit, str]]:
+    """The digits of `number * unit`."""
     place = 1
     for digit in digits:
-        shifted = number if place == 1 else f"{number} / {place}"
-        yield digit, "0" if number == "0" else f"{shifted} % {digit.size}"
+        common = math.gcd(unit, place)
+        shifted = times(number, unit // common) + (f" / {place // common}" if place > common else "")
+        yield digit, "0" if number == "0" or unit % (place * digit.size) == 0 else f"{shifted} % {digit.size}"
         place *= digit.size
 
 
-def coordinates(layout: Layout, thread: str = "thread", register: str = "r") -> list[str]:
-    values = [*digit_values(layout.threads, thread), *digit_values(layout.registers, register)]
+def coordinates(layout: Layout, thread: Multiple = ("thread", 1), register: Multiple = ("r", 1)) -> list[str]:
+    values = [*digit_values(layout.threads, *thread), *digit_values(layout.registers, *register)]
     return [total(times(x, d.stride) for d, x in values if d.axis == axis) for axis in range(len(layout.shape))]
 
 
@@ -53,8 +64,8 @@ def is_real(layout: Layout, position: Sequence[str]) -> list[str]:
     return [f"{x} < {n}" for x, n, covered in zip(position, layout.shape, layout.covered, strict=True) if covered > n]
 
 
-def is_first_copy(layout: Layout, thread: str = "thread") -> list[str]:
-    return [f"{value} == 0" for digit, value in digit_values(layout.threads, thread) if digit.axis is None]
+def is_first_copy(layout: Layout) -> list[str]:
+    return [f"{value} == 0" for digit, value in digit_values(layout.threads, "thread") if digit.axis is None]
 
 
 def shared_offset(buffer: InShared, position: Sequence[str]) -> str:

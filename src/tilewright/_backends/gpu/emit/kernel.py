@@ -3,9 +3,9 @@
 import struct
 from importlib.resources import files
 
-from tilewright._backends.gpu.emit import buffers, control, global_memory, products, rings, tiles  # noqa: F401
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, identifier
 from tilewright._backends.gpu.emit.numbers import is_narrow, narrow
+from tilewright._backends.gpu.emit.turns import token
 from tilewright._backends.gpu.grid import BlockOrder
 from tilewright._backends.gpu.interface import Interface, Program
 from tilewright._backends.gpu.plan import Plan
@@ -28,7 +28,7 @@ def emit_kernel(plan: Plan) -> Program:
     fields = sorted(out.fields, key=lambda field: -struct.calcsize(field.format))
     members = [f"TensorMap {name};" for name in out.tensor_maps.values()]
     members += ["{} {};".format(*out.fields[field]) for field in fields]
-    symbol = f"tw_{identifier(plan.consumer.name)}_kernel"
+    symbol = f"tilewright_{identifier(plan.consumer.name)}"
     body = [
         files(__package__).joinpath("helpers.cuh").read_text(encoding="utf-8"),
         "\n  ".join(["struct alignas(64) Params {", *members]) + "\n};\n",
@@ -58,7 +58,7 @@ def _roles(out: Emitter) -> None:
     plan, code = out.plan, out.code
     warps = plan.consumer_threads // plan.target.lanes
     all_rings = {f"ring{ring.index}": (ring.slots, ring.barriers) for ring in plan.memory.distinct_rings}
-    if plan.order and plan.order.uneven:
+    if plan.order:
         all_rings["work"] = WORK_SLOTS, plan.memory.work + WORK_SLOTS * WORK_SLOT_BYTES
     for name, (slots, barriers) in all_rings.items():
         code.line(f"Ring<{slots}> {name}{{shared + {barriers}}};")
@@ -81,7 +81,8 @@ def _roles(out: Emitter) -> None:
 
 
 def _consumer(out: Emitter) -> None:
-    _blocks(out, out.plan.consumer)
+    with token(out):
+        _blocks(out, out.plan.consumer)
     if out.plan.memory.staging_buffers:
         out.code.line("if (lane == 0) tensor_store_wait_read<0>();  // shared memory goes with the block")
 
@@ -94,10 +95,6 @@ def _blocks(out: Emitter, role: Function) -> None:
             first = f" + {out.parameter('first_block', dtypes.int32, axis=axis)}" if axis else ""
             code.line(f"const i32 bid{axis} = block_index({axis}){first};")
         out.block(role.body)
-    elif not order.uneven:
-        with code.block(f"TW_ROLLED for (u32 tile = block_index(0); tile < {_tiles(out)}; tile += block_count())"):
-            _find_block(out, order)
-            out.block(role.body)
     elif role is out.plan.loader:
         _deal_blocks(out, order)
     else:
@@ -125,8 +122,8 @@ def _find_block(out: Emitter, order: BlockOrder) -> None:
 
 
 def _deal_blocks(out: Emitter, order: BlockOrder) -> None:
-    """The loader draws each next block from a counter, and tells the consumers."""
-    code, counter, tiles = out.code, out.parameter("counter", dtypes.int32), _tiles(out)
+    """The loader finds each next block and tells the consumers, which spares them the divisions."""
+    code, tiles = out.code, _tiles(out)
 
     def announce(*bids: str) -> None:
         slot = out.constant("u32", "work.reserve()", "slot")
@@ -134,7 +131,10 @@ def _deal_blocks(out: Emitter, order: BlockOrder) -> None:
         code.line(f"store_shared(shared + {out.plan.memory.work} + {slot} * {WORK_SLOT_BYTES}, {words});")
         code.line(f"barrier_arrive(work.full({slot}));")
 
-    advance = f"tile = block_count() + ({counter} < 0 ? tile : draw_tile({counter}, {tiles} - 1))"
+    advance = "tile += block_count()"
+    if order.uneven:
+        counter = out.parameter("counter", dtypes.int32)
+        advance = f"tile = block_count() + ({counter} < 0 ? tile : draw_tile({counter}, {tiles} - 1))"
     with code.block(f"TW_ROLLED for (u32 tile = block_index(0); tile < {tiles}; {advance})"):
         _find_block(out, order)
         announce("bid0", "bid1", "bid2")

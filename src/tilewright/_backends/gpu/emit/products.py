@@ -1,7 +1,7 @@
 """Prints matrix products, in each of their three forms."""
 
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
-from tilewright._backends.gpu.emit.indexing import coordinates, shared_offset, total
+from tilewright._backends.gpu.emit.indexing import FIRST, coordinates, shared_offset, total
 from tilewright._backends.gpu.emit.numbers import c_type, widen
 from tilewright._backends.gpu.interface import MatrixCall
 from tilewright._backends.gpu.layout import radix_size
@@ -10,12 +10,16 @@ from tilewright._backends.gpu.placed import InShared, layout_of
 from tilewright._ir import Op, Value
 
 
-def _words(out: Emitter, tile: Value) -> Variable:
-    count, per_word = layout_of(tile).count, 4 // tile.dtype.itemsize
-    registers, words = out.addressable(tile), out.declare("u32", count // per_word, tile.name)
-    with out.code.loop("r", count // per_word):
+@prints("pack")
+def pack(out: Emitter, op: Op) -> None:
+    (tile,), per_word = op.operands, 4 // op.result.dtype.itemsize
+    count = layout_of(tile).count // per_word
+    registers, words = out.addressable(tile), out.declare("u32", count, tile.name)
+    out.variables[op.result] = words
+    with out.code.loop("r", count):
         out.code.line(f"pack_words<{per_word}>(&{words['r']}, &{registers[f'r * {per_word}']});")
-    return words
+        if op.attrs.get("read_asynchronously"):
+            out.code.line(f"pin({words['r']});")
 
 
 def _call(out: Emitter, op: Op, **forms: bool) -> str:
@@ -42,7 +46,7 @@ def mma(out: Emitter, op: Op) -> None:
     if op.attrs["choice"].unit is None:
         _multiply_adds(out, op, acc)
         return
-    a, b = (_words(out, tile) for tile in op.operands[:2])
+    a, b = (out[tile] for tile in op.operands[:2])
     m_steps, n_steps, k_steps, registers = _steps(op)
     with out.code.loop("k", k_steps), out.code.loop("m", m_steps), out.code.loop("n", n_steps):
         fragments = (
@@ -80,7 +84,7 @@ def mma_start(out: Emitter, op: Op) -> None:
         out.assign(acc, op.result, out[addend]["r"])
     m_steps, _, k_steps, registers = _steps(op)
     group = out.plan.target.group_threads
-    row, column = coordinates(choice.acc, f"(warp / {group // out.plan.target.lanes} * {group})", "0")
+    row, column = coordinates(choice.acc, (f"(warp / {group // out.plan.target.lanes})", group), FIRST)
 
     def describe(tile: Value, k_axis: int, first: str, step: str) -> tuple[str, bool]:
         buffer = tile.type
@@ -92,18 +96,17 @@ def mma_start(out: Emitter, op: Op) -> None:
         return f"descriptor({base:#x}ull, {start} + {shared_offset(buffer, further)} / 16)", transposed
 
     if in_registers := not isinstance(a.type, InShared):
-        words = _words(out, a)
-        code.each(m_steps * k_steps * 4, f"pin({words['r']});")
-        a_operand, a_transposed = f"{words} + (m * {k_steps} + k) * 4", False
+        a_operand, a_transposed = f"{out[a]} + (m * {k_steps} + k) * 4", False
     else:
         a_operand, a_transposed = describe(a, 1, row, f"m * {choice.m}")
     b_operand, b_transposed = describe(b, 0, column, "0")
     name = _call(out, op, a_in_registers=in_registers, a_transposed=a_transposed, b_transposed=b_transposed)
     if accumulates:
         code.each(choice.acc.count, f"pin({acc['r']});")
+    flag = "true" if accumulates else "k > 0"
     code.line("mma_fence();")
     with code.loop("k", k_steps), code.loop("m", m_steps):
-        code.line(f"{name}({acc} + m * {registers}, {a_operand}, {b_operand}, {'true' if accumulates else 'k > 0'});")
+        code.line(f"{name}({acc} + m * {registers}, {a_operand}, {b_operand}, {flag});")
     code.line("mma_commit();")
 
 

@@ -15,7 +15,9 @@ from tilewright._ir import Op
 
 def _box_corner(out: Emitter, op: Op, tensor_map: TensorMap, axes: Sequence[int], within: Sequence[str]) -> list[str]:
     offsets, starts = dict(zip(axes, within, strict=True)), [out[start].text for start in starts_of(op)]
-    return [f"int_add<i32>({starts[a]}, {offsets[a]})" if a in offsets else starts[a] for a in tensor_map.axes]
+    return [
+        f"int_add<i32>({starts[a]}, {offsets[a]})" if offsets.get(a, "0") != "0" else starts[a] for a in tensor_map.axes
+    ]
 
 
 @prints("fill")
@@ -36,7 +38,8 @@ def fill(out: Emitter, op: Op) -> None:
 def acquire(out: Emitter, op: Op) -> None:
     ring = out.plan.memory.rings[op.attrs["stream"]]
     address = f"shared + {ring.offset} + ring{ring.index}.acquire() * {ring.slot_bytes}"
-    out.variables[op.result] = Variable(out.constant("u32", address, op.result.name))
+    # Where ptxas cannot see that the lanes agree, it moves each descriptor to uniform registers between two products.
+    out.variables[op.result] = Variable(out.constant("u32", f"shuffle_word({address}, 0)", op.result.name))
 
 
 @prints("release")
@@ -51,7 +54,7 @@ def staged_store(out: Emitter, op: Op) -> None:
     staging: Staging = op.attrs["staging"]
     memory, code, layout = out.plan.memory, out.code, layout_of(op.operands[1])
     registers, buffers, count = out.addressable(op.operands[1]), memory.staging_buffers, staging.layout.count
-    within = coordinates(layout, f"(warp * {out.plan.target.lanes})", f"(box * {count})")
+    within = coordinates(layout, ("warp", out.plan.target.lanes), ("box", count))
     corner = _box_corner(out, op, staging.tensor_map, op.attrs["axes"], within)
     with code.loop("box", layout.count // count):
         address = f"shared + {memory.staging} + (warp * {buffers} + box % {buffers}) * {STAGING_BYTES}"

@@ -2,6 +2,7 @@
 
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
 from tilewright._backends.gpu.emit.indexing import (
+    FIRST,
     all_of,
     coordinates,
     is_real,
@@ -9,7 +10,6 @@ from tilewright._backends.gpu.emit.indexing import (
     register_holding,
 )
 from tilewright._backends.gpu.emit.numbers import PAIRED, c_type, calculate, identity, literal, narrow
-from tilewright._backends.gpu.layout import radix_size
 from tilewright._backends.gpu.placed import InShared, layout_of
 from tilewright._ir import Op, dtypes
 
@@ -31,18 +31,18 @@ def query(out: Emitter, op: Op) -> None:
         text = out.parameter("grid", dtypes.int32, axis=axis)
     else:
         text = (out.extent if op.kind == "dim" else out.stride)(op.operands[0], axis)
-    out.assign(out.define(op.result), op.result, text)
+    out.compute(op.result, text)
 
 
 @prints("slice")
 def slice_(out: Emitter, op: Op) -> None:
     array, start, stop = (out[operand] for operand in op.operands)
-    out.assign(out.define(op.result), op.result, f"{array}.slice({op.attrs['axis']}, {start}, {stop})")
+    out.compute(op.result, f"{array}.slice({op.attrs['axis']}, {start}, {stop})")
 
 
 @prints("iota")
 def iota(out: Emitter, op: Op) -> None:
-    out.assign(out.define(op.result), op.result, coordinates(layout_of(op.result))[0])
+    out.compute(op.result, coordinates(layout_of(op.result))[0])
 
 
 @prints("broadcast", "reshape", "permute", "renumber")
@@ -56,8 +56,8 @@ def rearrange(out: Emitter, op: Op) -> None:
         register = register_among(layout, lambda digit: digit.axis is not None and source.shape[digit.axis] > 1)
     elif op.kind == "renumber":
         out.code.flush()
-        register = register_holding(layout_of(source), coordinates(layout, thread="0"))
-    out.assign(out.define(op.result), op.result, out[source][register])
+        register = register_holding(layout_of(source), coordinates(layout, thread=FIRST))
+    out.compute(op.result, out[source][register])
 
 
 @prints("map")
@@ -78,12 +78,12 @@ def map_(out: Emitter, op: Op) -> None:
                 out.code.line(f"unpack_words<2>(&{result['r']}, &pair);")
             return
         element = narrow(number, dtype, op.attrs)
-    out.assign(out.define(op.result), op.result, element)
+    out.compute(op.result, element)
 
 
 @prints("reduce")
 def reduce(out: Emitter, op: Op) -> None:
-    (tile,), axis, dtype = op.operands, op.attrs["axis"], op.result.dtype
+    (tile, *seed), axis, dtype = op.operands, op.attrs["axis"], op.result.dtype
     layout, results = layout_of(tile), layout_of(op.result).count
 
     def fold(left: str, right: str) -> str:
@@ -94,17 +94,35 @@ def reduce(out: Emitter, op: Op) -> None:
         element = f"({all_of(is_real(layout, coordinates(layout)))} ? {element} : {identity(op.attrs, dtype)})"
     chains = max(min(layout.count, _CHAINS) // results, 1)
     partial, result = out.declare(c_type(dtype), results * chains), out.define(op.result)
+    row = register_among(layout, lambda digit: digit.axis != axis)
+    chain = partial[f"{row} * {chains} + step % {chains}"]
+    first = f"(step ? {element} : {fold(out[seed[0]][row], element)})" if seed else element
     with out.code.loop("r", layout.count):
         out.code.line(f"const u32 step = {register_among(layout, lambda digit: digit.axis == axis)};")
-        chain = partial[f"{register_among(layout, lambda digit: digit.axis != axis)} * {chains} + step % {chains}"]
-        out.code.line(f"{chain} = step < {chains} ? {element} : {fold(chain, element)};")
+        out.code.line(f"{chain} = step < {chains} ? {first} : {fold(chain, element)};")
     with out.code.loop("r", results):
         out.code.line(f"{result['r']} = {partial[f'r * {chains}']};")
         for index in range(1, chains):
             out.code.line(f"{result['r']} = {fold(result['r'], partial[f'r * {chains} + {index}'])};")
-        for index, digit in enumerate(layout.threads):
-            lanes = first = radix_size(layout.threads[:index])
-            while digit.axis == axis and lanes < min(first * digit.size, out.plan.target.lanes):
-                other = out.constant(c_type(dtype), f"shuffle_xor({result['r']}, {lanes})")
-                out.code.line(f"{result['r']} = {fold(result['r'], other)};")
-                lanes *= 2
+    _fold_lanes(out, op)
+
+
+@prints("fold_lanes")
+def fold_lanes(out: Emitter, op: Op) -> None:
+    out.assign(out.define(op.result), op.result, out[op.operands[0]]["r"])
+    _fold_lanes(out, op)
+
+
+def _fold_lanes(out: Emitter, op: Op) -> None:
+    element, dtype = out[op.result]["r"], op.result.dtype
+    for lanes in op.attrs["lanes"]:
+        other = out.declare(c_type(dtype), layout_of(op.result).count)
+        out.assign(other, op.result, f"shuffle_xor({element}, {lanes})")
+        out.assign(out[op.result], op.result, calculate(op.attrs, [element, other["r"]], dtype, dtype))
+        out.code.flush()  # so that the shuffles of all rows are under way together
+
+
+@prints("first_lane")
+def first_lane(out: Emitter, op: Op) -> None:
+    element = f"lane & {sum(op.attrs['lanes'])} ? {literal(0, op.result.dtype)} : {out[op.operands[0]]['r']}"
+    out.compute(op.result, element)

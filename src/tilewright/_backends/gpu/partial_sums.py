@@ -1,0 +1,52 @@
+"""Leaves the shuffles of a sum until after the loop, if the loop only accumulates it.
+
+`total = total * decay + sum(x)` is linear in `total`, so the lanes that would share the sum can each keep a part.
+"""
+
+from tilewright._ir import Block, Builder, Function, Op, Value
+from tilewright._ir.ops import LOOPS, carried
+from tilewright._passes.rewrite import count_uses
+
+
+def defer_shuffles(consumer: Function) -> None:
+    for block in consumer.blocks():
+        ops, block.ops = block.ops, []
+        for op in ops:
+            if op.kind in LOOPS:
+                _defer(op, Builder(block, op.location))
+            else:
+                block.ops.append(op)
+
+
+def _defer(loop: Op, build: Builder) -> None:
+    (body,), after = loop.blocks, Builder(Block(), loop.location)
+    for index, (init, arg, new, result) in enumerate(carried(loop)):
+        if not (found := _accumulated_sum(body, arg, new)):
+            continue
+        (addition, total, kept), lanes = found, found[1].attrs["lanes"]
+        # The sum starts from what is kept. That also makes ptxas compute `decay` early, and so hide its other uses.
+        addition.kind, addition.operands, addition.attrs = (
+            "reduce",
+            [*total.operands, kept],
+            total.attrs | {"lanes": ()},
+        )
+        body.ops.remove(total)
+        position = len(loop.operands) - len(loop.results) + index
+        loop.operands[position] = build.value("first_lane", [init], init.type, lanes=lanes)
+        loop.results[index] = Value(result.type, loop, result.name)
+        result.op = after.op("fold_lanes", [loop.results[index]], fn="add", lanes=lanes)
+        result.op.results = [result]
+    build.block.ops += [loop, *after.block.ops]
+
+
+def _accumulated_sum(body: Block, arg: Value, new: Value) -> tuple[Op, Op, Value] | None:
+    """If `new` is `kept + sum(...)`, where `kept` is `arg` or a multiple of it: the addition, the sum and `kept`."""
+    uses, addition = count_uses(body), new.made_by("map")
+    if not addition or addition.attrs != {"fn": "add"} or uses[arg] != 1 or uses[new] != 1:
+        return None
+    for kept, added in (addition.operands, addition.operands[::-1]):
+        scaling, total = kept.made_by("map"), added.made_by("reduce")
+        is_multiple = scaling and scaling.attrs == {"fn": "mul"} and arg in scaling.operands and uses[kept] == 1
+        if (kept is arg or is_multiple) and total and total in body.ops and uses[added] == 1:
+            return (addition, total, kept) if total.attrs["fn"] == "add" and total.attrs["lanes"] else None
+    return None

@@ -1,0 +1,122 @@
+"""One matmul source, over the shapes, dtypes and strides that choose between its lowerings."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from matmul import matmul_kernel
+from matrices import BF16, Int, integers, poisoned, remarks, wide
+
+import tilewright as tw
+
+
+def multiply(run, a, b, c, tile):
+    run(matmul_kernel, (tw.cdiv(c.shape[0], tile[0]), tw.cdiv(c.shape[1], tile[1])), a, b, c, *tile)
+    np.testing.assert_array_equal(wide(c), wide((wide(a) @ wide(b)).astype(c.dtype)))
+
+
+def stored(array, order):
+    return np.asarray(array, order=order)
+
+
+@pytest.mark.parametrize("orders", ["CCC", "CFC", "FCF", "FFC"])
+@pytest.mark.parametrize("tile", [(128, 256, 64), (192, 96, 32), (64, 80, 16), (32, 48, 32)])
+def test_operands_and_results_in_either_order(run, tile, orders):
+    arrays = integers(392, 200), integers(200, 296), poisoned(392, 296, dtype=BF16)
+    multiply(run, *map(stored, arrays, orders), tile)
+
+
+@pytest.mark.parametrize(
+    ("tile", "instruction"),
+    [
+        ((256, 128, 64), "wgmma.m64n128k16"),
+        ((64, 512, 32), "wgmma.m64n256k16"),
+        ((128, 176, 128), "wgmma.m64n176k16"),
+        ((64, 8, 64), "wgmma.m64n8k16"),
+        ((256, 256, 32), "does not fit the registers"),
+        ((16, 64, 64), "mma.sync"),
+        ((16, 8, 16), "mma.sync"),
+        ((5, 27, 48), "mma.sync"),
+        ((96, 40, 16), "mma.sync"),
+        ((32, 32, 8), "K is 8, not a multiple of 16"),
+        ((3, 5, 7), "K is 7"),
+    ],
+)
+def test_tile_shapes(run, tile, instruction):
+    a, b, c = (
+        integers(2 * tile[0] + 3, 136),
+        integers(136, 8 * (tile[1] // 8 + 2)),
+        poisoned(2 * tile[0] + 3, 8 * (tile[1] // 8 + 2)),
+    )
+    multiply(run, a, b, c, tile)
+    assert instruction in remarks(matmul_kernel, a, b, c, *tile)
+
+
+@pytest.mark.parametrize("size", [(1, 1, 1), (127, 127, 127), (1, 4097, 8), (4097, 8, 1), (8, 8, 4097), (130, 264, 0)])
+def test_ragged_sizes(run, size):
+    m, n, k = size
+    multiply(run, integers(m, k), integers(k, n), poisoned(m, n, dtype=BF16), (128, 256, 64))
+
+
+@pytest.mark.parametrize("k", [8, 32, 64, 96, 160, 416])
+def test_loops_shorter_and_longer_than_the_ring(run, k):
+    multiply(run, integers(64, k), integers(k, 64), poisoned(64, 64), (64, 64, 32))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [np.s_[8:108, 8:58], np.s_[1:101, 3:53], np.s_[:200:2, :100:2], np.s_[100:0:-1, :50]],
+    ids=["sliced", "unaligned", "strided", "reversed"],
+)
+def test_views_leave_their_surroundings_alone(run, view):
+    c = poisoned(256, 128, dtype=BF16)
+    multiply(run, integers(256, 128)[view], integers(256, 128, seed=1)[view][:50], c[view], (64, 64, 32))
+    c[view] = 99
+    assert (c == 99).all()
+
+
+def test_an_expanded_operand(run):
+    multiply(run, np.broadcast_to(integers(1, 64), (128, 64)), integers(64, 64), poisoned(128, 64), (64, 64, 32))
+
+
+@tw.kernel
+def typed_product(a, b, c, M: Int, N: Int, K: Int, OPERAND: tw.Constant):
+    acc = tw.zeros((M, N), c.dtype)
+    for k in range(tw.cdiv(a.shape[1], K)):
+        acc = tw.mma(tw.load(a, (0, k), (M, K)).astype(OPERAND), tw.load(b, (k, 0), (K, N)).astype(OPERAND), acc)
+    tw.store(c, (0, 0), acc)
+
+
+@pytest.mark.parametrize(("rows", "b_order"), [(64, "C"), (128, "F"), (16, "C"), (32, "F")])
+@pytest.mark.parametrize(
+    ("source", "operand", "acc"),
+    [
+        (np.float16, tw.float16, np.float16),
+        (np.float32, tw.tfloat32, np.float32),
+        (np.float32, tw.float32, np.float32),
+        (np.float64, tw.float64, np.float64),
+        (np.int8, tw.int8, np.int32),
+        (np.int8, tw.bfloat16, np.float32),
+        (ml_dtypes.float8_e4m3fn, tw.float8_e4m3fn, np.float32),
+    ],
+)
+def test_dtypes(run, source, operand, acc, rows, b_order):
+    a, b = integers(rows, 160, dtype=source), stored(integers(160, 48, dtype=source), b_order)
+    c = poisoned(rows, 48, dtype=acc)
+    run(typed_product, (1,), a, b, c, rows, 48, 64, operand)
+    np.testing.assert_array_equal(c, wide(a) @ wide(b))
+
+
+def test_a_batch_within_a_tile(run):
+    @tw.kernel
+    def batched(a, b, c):
+        left, right = tw.load(a, (0, 0, 0), (3, 16, 16)), tw.load(b, (0, 0, 0), (3, 16, 24))
+        tw.store(c, (0, 0, 0), tw.mma(left, right, tw.ones((3, 16, 24), tw.float32)))
+
+    a, b, c = integers(3, 16, 16), integers(3, 16, 24), poisoned(3, 16, 24)
+    run(batched, (1,), a, b, c)
+    np.testing.assert_array_equal(c, wide(a) @ wide(b) + 1)
+
+
+def test_operands_that_cannot_fit_are_an_error_at_their_line():
+    with pytest.raises(tw.TileUnsupportedFeatureError, match=r"(?s)needs \d+ bytes of shared memory.*tw\.mma"):
+        tw.compile(matmul_kernel, (integers(8, 8), integers(8, 8), poisoned(8, 8), 128, 128, 1024), target="sm_90")

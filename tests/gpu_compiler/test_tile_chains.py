@@ -1,0 +1,59 @@
+"""Seeded chains of shape-changing ops on tiles of awkward extents, against NumPy."""
+
+import math
+import os
+import random
+import runpy
+
+import numpy as np
+import pytest
+
+SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "24"))
+
+
+def random_step(draw, x):
+    """A line of kernel, and what it makes of `x`."""
+    axis = draw.randrange(x.ndim)
+    match draw.choice(["permute", "reshape", "sum", "center", "scan", "cat", "extract", "range"]):
+        case "permute":
+            axes = tuple(draw.sample(range(x.ndim), x.ndim))
+            return f"x.permute({axes})", x.transpose(axes)
+        case "reshape":
+            rows = draw.choice([n for n in range(1, x.size + 1) if x.size % n == 0])
+            shape = draw.choice([(rows, -1), (rows, 1, -1), (-1,)])
+            return f"x.reshape({shape})", x.reshape(shape)
+        case "sum":
+            return f"tw.sum(x, {axis}, keepdims=True)", x.sum(axis, x.dtype, keepdims=True)
+        case "center":
+            return f"x - tw.max(x, {axis}, keepdims=True)", x - x.max(axis, keepdims=True)
+        case "scan":
+            return f"tw.cumsum(x, {axis}, reverse=True)", np.flip(np.flip(x, axis).cumsum(axis, x.dtype), axis)
+        case "cat" if x.size < 4096:
+            return f"tw.cat((x, x * 3), {axis})", np.concatenate([x, x * 3], axis)
+        case "extract":
+            parts = draw.choice([n for n in (1, 2, 3, 4) if x.shape[axis] % n == 0])
+            index = tuple(parts - 1 if other == axis else 0 for other in range(x.ndim))
+            part = np.split(x, parts, axis)[-1]
+            return f"tw.extract(x, {index}, {part.shape})", part
+    ramp = np.arange(x.size).astype(x.dtype).reshape(x.shape)
+    return f"x + tw.arange({x.size}, dtype=tw.int32).astype(x.dtype).reshape({x.shape})", x + ramp
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_chain_of_ops(run, tmp_path, seed):
+    draw, dtype = random.Random(seed), ["int8", "int16", "int32", "int64"][seed % 4]
+    shape = (100, 100)
+    while math.prod(shape) > 5000:
+        shape = tuple(draw.choice([1, 2, 3, 8, 16, 24, 37, 64, 128]) for _ in range(draw.randint(1, 3)))
+    source = np.asarray(np.random.default_rng(seed).integers(-99, 99, shape).astype(dtype), order=draw.choice("CF"))
+    lines, x = [f"x = tw.load(source, {(0,) * len(shape)}, {shape})"], source
+    for _ in range(6):
+        line, x = random_step(draw, x)
+        lines.append(f"x = {line}")
+    lines.append(f"tw.store(out, {(0,) * x.ndim}, x)")
+    (path := tmp_path / "chain.py").write_text(
+        "import tilewright as tw\n@tw.kernel\ndef chain(source, out):\n    " + "\n    ".join(lines)
+    )
+    out = np.full(x.shape, 99, dtype, order=draw.choice("CF"))
+    run(runpy.run_path(path)["chain"], (1,), source, out)
+    np.testing.assert_array_equal(out, x, path.read_text())
