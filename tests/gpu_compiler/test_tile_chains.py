@@ -8,6 +8,8 @@ import runpy
 import numpy as np
 import pytest
 
+import tilewright as tw
+
 SEEDS = int(os.environ.get("TILEWRIGHT_TEST_SEEDS", "24"))
 
 
@@ -57,3 +59,17 @@ def test_a_chain_of_ops(run, tmp_path, seed):
     out = np.full(x.shape, 99, dtype, order=draw.choice("CF"))
     run(runpy.run_path(path)["chain"], (1,), source, out)
     np.testing.assert_array_equal(out, x, path.read_text())
+
+
+def test_a_loop_variable_that_is_permuted_within_each_thread(run):
+    @tw.kernel
+    def flipping(x, steps):
+        tile = tw.load(x, (0, 0, 0), (4, 128, 4))
+        for _ in range(steps):
+            tile = tile.permute((2, 1, 0))
+        tw.store(x, (0, 0, 0), tile)
+
+    x = np.arange(2048, dtype=np.float32).reshape(4, 128, 4)
+    expected = x.T.copy()
+    run(flipping, (1,), x, 3)
+    np.testing.assert_array_equal(x, expected)

@@ -58,6 +58,8 @@ def rearrange(out: Emitter, op: Op) -> None:
         out.code.flush()
         register = register_holding(layout_of(source), coordinates(layout, thread=FIRST))
     out.compute(op.result, out[source][register])
+    if op.kind == "renumber":
+        out.code.flush()  # the source may be a loop's variable, which the next statements overwrite
 
 
 @prints("map")
