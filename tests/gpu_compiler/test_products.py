@@ -120,3 +120,16 @@ def test_a_batch_within_a_tile(run):
 def test_operands_that_cannot_fit_are_an_error_at_their_line():
     with pytest.raises(tw.TileUnsupportedFeatureError, match=r"(?s)needs \d+ bytes of shared memory.*tw\.mma"):
         tw.compile(matmul_kernel, (integers(8, 8), integers(8, 8), poisoned(8, 8), 128, 128, 1024), target="sm_90")
+
+
+def test_three_groups_reduce_rows_that_straddle_warps(run):
+    @tw.kernel
+    def triples(a, b, c, x, sums):
+        tw.store(c, (0, 0), tw.matmul(tw.load(a, (0, 0), (192, 64)), tw.load(b, (0, 0), (64, 64))))
+        tw.store(sums, 0, tw.sum(tw.load(x, 0, 384).reshape((128, 3)), 1))
+
+    a, b, c = integers(192, 64), integers(64, 64), poisoned(192, 64, dtype=BF16)
+    x, sums = integers(384, dtype=np.float32), poisoned(128)
+    run(triples, (1,), a, b, c, x, sums)
+    np.testing.assert_array_equal(wide(c), wide(a) @ wide(b))
+    np.testing.assert_array_equal(sums, x.reshape(128, 3).sum(1))

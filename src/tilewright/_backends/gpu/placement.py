@@ -8,7 +8,7 @@ from typing import Any
 from tilewright._backends.gpu.accesses import Accesses, starts_of
 from tilewright._backends.gpu.copies import Staging, Stream, plan_staging
 from tilewright._backends.gpu.inference import Layouts, accessed_tile, operand_layout
-from tilewright._backends.gpu.layout import Layout, radix_size, split_digits
+from tilewright._backends.gpu.layout import Layout, blocked, radix_size, split_digits
 from tilewright._backends.gpu.matrix import MatrixChoice
 from tilewright._backends.gpu.placed import InRegisters, InShared, layout_of, swizzled
 from tilewright._backends.gpu.remarks import Remarks
@@ -161,6 +161,8 @@ class Placer:
 
     def reduce(self, op: Op) -> Value:
         axis, layout = op.attrs["axis"], self.layouts.of(op.operands[0])
+        if not split_digits(layout.threads, self.target.lanes):  # a reshape has left rows that straddle warps
+            layout = blocked(layout.shape, self.layouts.threads, self.target.lanes)
         tile, final = self.get(op.operands[0], layout), layout.collapse([axis])
         parts = split_digits(layout.threads, self.target.lanes)
         assert parts, layout
