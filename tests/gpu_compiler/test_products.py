@@ -133,3 +133,17 @@ def test_three_groups_reduce_rows_that_straddle_warps(run):
     run(triples, (1,), a, b, c, x, sums)
     np.testing.assert_array_equal(wide(c), wide(a) @ wide(b))
     np.testing.assert_array_equal(sums, x.reshape(128, 3).sum(1))
+
+
+def test_accumulators_that_overflow_one_group_go_to_two(run):
+    @tw.kernel
+    def two_products(a, b, c):
+        left, right = tw.load(a, (0, 0), (64, 64)), tw.load(b, (0, 0), (64, 256))
+        first = tw.mma(left, right, tw.zeros((64, 256), tw.float32))
+        second = tw.mma(left, right, tw.ones((64, 256), tw.float32))
+        tw.store(c, (0, 0), first * second)
+
+    a, b, c = integers(64, 64), integers(64, 256), poisoned(64, 256)
+    run(two_products, (1,), a, b, c)
+    np.testing.assert_array_equal(c, (wide(a) @ wide(b)) * (wide(a) @ wide(b) + 1))
+    assert "wgmma.m64n128k16" in remarks(two_products, a, b, c)

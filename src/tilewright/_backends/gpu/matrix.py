@@ -40,18 +40,27 @@ def choose_threads(function: Function, target: Target) -> int:
     products = [op for op in function.body.walk() if op.kind == "mma"]
     for unit in (unit for unit in target.matrix_units if unit.asynchronous):
         options = {}
-        for groups in target.accumulator_registers:
+        for groups, registers in target.accumulator_registers.items():
             threads = groups * target.group_threads
-            choices = [_on_unit(op, unit, threads, target) for op in products]
-            if fitting := [choice for choice in choices if isinstance(choice, MatrixChoice)]:
+            choices = {op: _on_unit(op, unit, threads, target) for op in products}
+            if fitting := {op: choice for op, choice in choices.items() if isinstance(choice, MatrixChoice)}:
+                excess = max(_accumulator_registers(function, fitting) - registers, 0)
                 # Groups that share rows must reduce through shared memory, so they are only worth it for room.
-                sharing = any(choice.a and choice.a.is_replicated for choice in fitting)
-                options[threads] = (-len(fitting), sharing, threads if sharing else -threads)
+                sharing = any(choice.a and choice.a.is_replicated for choice in fitting.values())
+                options[threads] = (-len(fitting), excess, sharing, threads if sharing else -threads)
         if options:
             return min(options, key=options.__getitem__)
     largest = max((result.size for op in function.body.walk() for result in op.results), default=1)
     warps = max(min(largest // (4 * target.lanes), 4), min(largest // (_ELEMS_PER_THREAD * target.lanes), 16), 1)
     return target.lanes * (1 << (warps.bit_length() - 1))
+
+
+def _accumulator_registers(function: Function, choices: dict[Op, MatrixChoice]) -> int:
+    """A thread's need if the products of a block are all alive at once. A chain of them has one accumulator."""
+    return max(
+        sum(choices[op].acc.count for op in block.ops if op in choices and not op.operands[2].made_by("mma"))
+        for block in function.blocks()
+    )
 
 
 def choose_instruction(op: Op, threads: int, target: Target, remarks: Remarks) -> MatrixChoice:
