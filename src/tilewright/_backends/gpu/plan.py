@@ -66,7 +66,9 @@ def make_plan(function: Function, target: Target) -> Plan:
         if not plan.fits or leaner.memory.loop_slots > plan.memory.loop_slots:
             plan = leaner
     if not plan.fits:
-        plan = _plan(function, target, order, streamed="none")
+        plan = _plan(function, target, order, streamed="operands", stage_stores=False)
+    if not plan.fits:
+        plan = _plan(function, target, order, streamed="none", stage_stores=False)
     if not plan.fits:
         largest = max(plan.memory.buffers, key=lambda buffer: buffer.size * buffer.dtype.itemsize)
         raise TileUnsupportedFeatureError(
@@ -77,7 +79,9 @@ def make_plan(function: Function, target: Target) -> Plan:
     return plan
 
 
-def _plan(function: Function, target: Target, order: BlockOrder | None, streamed: str) -> Plan:
+def _plan(
+    function: Function, target: Target, order: BlockOrder | None, streamed: str, stage_stores: bool = True
+) -> Plan:
     remarks, accesses, ops = Remarks(), Accesses(function), list(function.body.walk())
     threads = choose_threads(function, target)
     choices = {op: choose_instruction(op, threads, target, remarks) for op in ops if op.kind == "mma"}
@@ -92,7 +96,7 @@ def _plan(function: Function, target: Target, order: BlockOrder | None, streamed
             remarks.declined(op, "load cannot run ahead on the copy engine: shared memory has no room for its ring")
     streams = choose_streams([op for op in loads if op in affordable], accesses, target, remarks)
 
-    placed = Placer(target, accesses, layouts, choices, streams, streamed != "none", remarks).run(function)
+    placed = Placer(target, accesses, layouts, choices, streams, stage_stores, remarks).run(function)
     order_accesses(placed)
     loader, consumer = split_roles(placed)
     defer_shuffles(consumer)
