@@ -234,3 +234,31 @@ def test_each_block_of_a_reordered_grid_runs_once_even_outside_the_array(run):
     run(shifted, (19, 3, 2), a, c)
     expected = wide(a[T:-T]) @ wide(a[T : 2 * T]).T + np.array([30, 31])[:, None, None]
     np.testing.assert_array_equal(wide(c), expected)
+
+
+@tw.kernel
+def branching(q, k, extra, out, steps):
+    """The loads in branches share one ring, and shared memory has room for fewer slots than there are branches."""
+    queries, acc, total = tile(q, 0, 0, 128), zeros(128), tw.zeros((128, 96), tw.float32)
+    for j in range(steps):
+        scores = tw.mma(queries, tile(k, j, 0), zeros(128)) % 3
+        acc = tw.mma(scores.astype(q.dtype), tile(k, j + 1, 0), acc)
+        if j > 0:
+            total += tw.load(extra, (0, 0), (128, 96))
+        if j > 1:
+            total += tw.load(extra, (1, 0), (128, 96))
+        if j > 2:
+            total += tw.load(extra, (2, 0), (128, 96))
+        if j > 3:
+            total += tw.load(extra, (0, 0), (128, 96))
+    tw.store(out, (0, 0), total)
+    tw.store(out, (1, 0), acc)
+
+
+def test_groups_that_share_a_short_ring_between_branches_do_not_deadlock(run):
+    q, k, extra, out = integers(128, T), integers(6 * T, T), integers(384, 96, dtype=np.float32), poisoned(256, 96)
+    run(branching, (1,), q, k, extra, out, 5)
+    keys = np.split(wide(k), 6)
+    np.testing.assert_array_equal(out[:128], 5 * extra[:128] + 3 * extra[128:256] + 2 * extra[256:])
+    np.testing.assert_array_equal(out[128:, :T], sum((wide(q) @ keys[j] % 3) @ keys[j + 1] for j in range(5)))
+    assert "cannot run ahead" not in remarks(branching, q, k, extra, out, 5)

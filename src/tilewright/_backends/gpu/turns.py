@@ -30,6 +30,9 @@ def _share_out(ops: list[Op]) -> bool:
     # Groups that meet at a barrier in every step cannot be kept apart, and one must not hold the token there.
     if any(inner.kind in {"to_shared", "sync", *LOOPS} for op in ops for inner in op.walk()):
         return False
+    # Loads in branches may share a ring, whose slots the group with the token would use up while the others wait.
+    if any(inner.kind == "acquire" for op in ops if op.blocks for inner in op.walk()):
+        return False
     ops.insert(min(start for start in starts if start > waits[-1]), Op("take_turn", []))
     ops.insert(max(start for start in starts if start < waits[0]) + 1, Op("pass_turn", []))
     return True
