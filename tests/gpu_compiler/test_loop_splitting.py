@@ -27,6 +27,10 @@ def wrapping(columns, a, b):
     return ~((columns + a > b) | (b - 3 * columns > a))
 
 
+def bounded_by_a_tile(columns, a, b):
+    return columns * 0 + a - 1 < columns
+
+
 def counting(mask):
     def count(cases, out):
         start, stop = tw.load(cases, (tw.bid(0), 0), ()), tw.load(cases, (tw.bid(0), 1), ())
@@ -40,7 +44,7 @@ def counting(mask):
     return count
 
 
-@pytest.mark.parametrize("mask", [below, band, wrapping])
+@pytest.mark.parametrize("mask", [below, band, wrapping, bounded_by_a_tile])
 def test_a_split_loop_gives_the_same_result(run, mask):
     ranges = [(0, 0), (9, 2), (-20, 61), (3, 8), (BIG - 45, BIG), (-BIG - 1, -BIG + 50)]
     cases = np.array([(*span, a, b) for span, a, b in itertools.product(ranges, EDGES, EDGES)], np.int32)

@@ -57,6 +57,10 @@ def _masks(body: Block) -> Iterator[tuple[Op, bool]]:
                 yield from _likely_outcomes(condition, False)
 
 
+def _upper_bound(form: Linear) -> int:
+    return form.high + sum(max(n * _INT32_MAX, n * (-_INT32_MAX - 1)) for n in form.terms.values())
+
+
 def _assumptions(loop: Op) -> Iterator[_Assumption]:
     varying, counter = defined_in(loop), loop.blocks[0].args[0]
     for comparison, outcome in dict(_masks(loop.blocks[0])).items():
@@ -73,7 +77,7 @@ def _assumptions(loop: Op) -> Iterator[_Assumption]:
         strict = int(fn in ("lt", "gt"))
         # If neither side wraps outwards, then neither wraps at all, since one is below the other.
         limits = [small * -1 - Linear({}, _INT32_MAX + 1, _INT32_MAX + 1), large - Linear({}, _INT32_MAX, _INT32_MAX)]
-        in_range = [limit for limit in limits if limit.high + sum(map(abs, limit.terms.values())) * _INT32_MAX > 0]
+        in_range = [limit for limit in limits if _upper_bound(limit) > 0]
         yield _Assumption(comparison, outcome, small - large + Linear({}, strict, strict), in_range)
 
 
