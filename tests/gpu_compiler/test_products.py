@@ -155,3 +155,15 @@ def test_rings_that_leave_no_room_for_staging_are_kept(run):
     said = remarks(matmul_kernel, a, b, c, 192, 96, 192)
     assert "ring of 2 slots" in said
     assert "store cannot use the copy engine: there is no room" in said
+
+
+def test_an_accumulator_that_starts_from_memory_is_not_serialised():
+    @tw.kernel
+    def updating(a, b, c):
+        acc = tw.load(c, (0, 0), (128, 128))
+        for k in range(tw.cdiv(a.shape[1], 64)):
+            acc = tw.mma(tw.load(a, (0, k), (128, 64)), tw.load(b, (k, 0), (64, 128)), acc)
+        tw.store(c, (0, 0), acc)
+
+    compiled = tw.compile(updating, (integers(128, 128), integers(128, 128), poisoned(128, 128)), target="sm_90")
+    assert [remark.message for remark in compiled.remarks if "ptxas" in remark.message] == []

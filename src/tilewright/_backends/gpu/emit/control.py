@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
 from tilewright._backends.gpu.emit.numbers import c_type
+from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import Op, Value
+from tilewright._ir.ops import LOOPS
 
 
 def _set_together(out: Emitter, targets: Sequence[Variable], values: Sequence[Value]) -> None:
@@ -18,10 +20,15 @@ def _set_together(out: Emitter, targets: Sequence[Variable], values: Sequence[Va
         out.assign(target, value, temporary["r"])
 
 
-def _start_variables(out: Emitter, values: Sequence[Value]) -> list[Variable]:
+def _start_variables(out: Emitter, loop: Op, values: Sequence[Value]) -> list[Variable]:
     variables = [out.fresh(value) for value in values]
     for variable, value in zip(variables, values, strict=True):
         out.assign(variable, value, out[value]["r"])
+    homes = {op.attrs.get("home") for op in loop.blocks[0].ops}
+    for index, (variable, value) in enumerate(zip(variables, values, strict=True), len(loop.results) - len(values)):
+        # Unless an accumulator that stays in flight starts in registers of its own, ptxas serialises its products.
+        if index in homes and not value.made_by("constant", *LOOPS):
+            out.code.each(layout_of(value).count, f"pin({variable['r']});")
     return variables
 
 
@@ -39,7 +46,7 @@ def _body(out: Emitter, loop: Op, variables: list[Variable]) -> None:
 @prints("for")
 def for_(out: Emitter, op: Op) -> None:
     start, stop, step = (out[bound] for bound in op.operands[:3])
-    variables, counter = _start_variables(out, op.operands[3:]), op.blocks[0].args[0]
+    variables, counter = _start_variables(out, op, op.operands[3:]), op.blocks[0].args[0]
     type_, name = c_type(counter.dtype), out.name(counter.name)
     out.variables[counter] = Variable(name)
     if op.operands[2].constant == 1:
@@ -56,7 +63,7 @@ def for_(out: Emitter, op: Op) -> None:
 
 @prints("while")
 def while_(out: Emitter, op: Op) -> None:
-    variables = _start_variables(out, op.operands)
+    variables = _start_variables(out, op, op.operands)
     with out.code.block(f"while ({variables[0]})"):
         _body(out, op, variables)
 
