@@ -33,7 +33,9 @@ def test_the_kernels_are_short(kernel, limit):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(("rows", "columns", "size"), [(128, 128, 128), (192, 128, 64), (64, 80, 96), (16, 32, 64)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "size"), [(128, 128, 128), (192, 128, 64), (128, 64, 32), (64, 80, 96), (16, 32, 64)]
+)
 def test_attention_at_any_length(run, rows, columns, size, causal):
     for queries, keys in (1, 1), (127, 127), (3, 700), (300, 130), (520, 520):
         # Heads are interleaved, and what lies past the last key must not leak in.

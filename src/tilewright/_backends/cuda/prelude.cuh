@@ -31,6 +31,8 @@ TW_FN void sync_threads(u32 barrier, u32 threads) { asm volatile("bar.sync %0, %
 TW_FN void arrive_threads(u32 barrier, u32 threads) { asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory"); }
 TW_FN u32 shuffle_xor_word(u32 word, u32 lanes) { return __shfl_xor_sync(~0u, word, lanes); }
 TW_FN u32 shuffle_word(u32 word, u32 lane) { return __shfl_sync(~0u, word, lane); }
+// Within a basic block, ptxas 13.0 moves arithmetic across barriers. It cannot see that this branch is never taken.
+TW_FN void end_basic_block(u32 warp) { asm volatile("{.reg .pred p; setp.eq.u32 p, %0, 0xffffffff; @p trap;}" ::"r"(warp) : "memory"); }
 template <int COUNT> TW_FN void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> TW_FN void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 

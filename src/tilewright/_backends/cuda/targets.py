@@ -54,6 +54,8 @@ TARGETS = {
         lanes=32,
         multiprocessors=132,
         shared_bytes=232_448,
+        special_functions_per_cycle=16,
+        product_bytes_per_cycle=4096,
         accumulator_registers={1: 208, 2: 208, 3: 128},
         matrix_units=(_WGMMA, _MMA_SYNC),
         copy_engine=CopyEngine(largest_rank=5, largest_box_extent=256),

@@ -3,34 +3,35 @@
 `total = total * decay + sum(x)` is linear in `total`, so the lanes that would share the sum can each keep a part.
 """
 
+from tilewright._backends.gpu.balance import is_arithmetic_bound
+from tilewright._backends.gpu.target import Target
 from tilewright._ir import Block, Builder, Function, Op, Value
 from tilewright._ir.ops import LOOPS, carried
 from tilewright._passes.rewrite import count_uses
 
 
-def defer_shuffles(consumer: Function) -> None:
+def defer_shuffles(consumer: Function, threads: int, target: Target) -> None:
     for block in consumer.blocks():
         ops, block.ops = block.ops, []
         for op in ops:
             if op.kind in LOOPS:
-                _defer(op, Builder(block, op.location))
+                _defer(op, Builder(block, op.location), is_arithmetic_bound(op.blocks[0], threads, target))
             else:
                 block.ops.append(op)
 
 
-def _defer(loop: Op, build: Builder) -> None:
+def _defer(loop: Op, build: Builder, seeded: bool) -> None:
     (body,), after = loop.blocks, Builder(Block(), loop.location)
     for index, (init, arg, new, result) in enumerate(carried(loop)):
         if not (found := _accumulated_sum(body, arg, new)):
             continue
-        (addition, total, kept), lanes = found, found[1].attrs["lanes"]
-        # The sum starts from what is kept. That also makes ptxas compute `decay` early, and so hide its other uses.
-        addition.kind, addition.operands, addition.attrs = (
-            "reduce",
-            [*total.operands, kept],
-            total.attrs | {"lanes": ()},
-        )
-        body.ops.remove(total)
+        addition, total, kept = found
+        lanes, total.attrs["lanes"] = total.attrs["lanes"], ()
+        if seeded:
+            # A sum that starts from what is kept makes ptxas compute `decay` early, and do its other uses in the gaps
+            # between special functions. That shortens the arithmetic, but slows a loop that the tensor cores bound.
+            addition.kind, addition.operands, addition.attrs = "reduce", [*total.operands, kept], total.attrs
+            body.ops.remove(total)
         position = len(loop.operands) - len(loop.results) + index
         loop.operands[position] = build.value("first_lane", [init], init.type, lanes=lanes)
         loop.results[index] = Value(result.type, loop, result.name)

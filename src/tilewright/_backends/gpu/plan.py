@@ -99,10 +99,10 @@ def _plan(
     placed = Placer(target, accesses, layouts, choices, streams, stage_stores, remarks).run(function)
     order_accesses(placed)
     loader, consumer = split_roles(placed)
-    defer_shuffles(consumer)
+    defer_shuffles(consumer, threads, target)
     schedule(consumer, threads)
     if threads > target.group_threads:
-        take_turns(consumer)
+        take_turns(consumer, threads, target)
     memory = allocate(consumer, threads // target.lanes, target.shared_bytes)
 
     for op, stream in streams.items():

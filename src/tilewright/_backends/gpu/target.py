@@ -45,6 +45,9 @@ class Target:
     #: A typical count, which guides the order of blocks. The launch uses the real one.
     multiprocessors: int
     shared_bytes: int
+    #: Peak rates of a multiprocessor. The second is multiply-adds times the size of an operand's element.
+    special_functions_per_cycle: int
+    product_bytes_per_cycle: int
     #: For each count of consumer groups, the largest asynchronous accumulator that leaves a thread room to work.
     accumulator_registers: Mapping[int, int]
     #: In order of preference.

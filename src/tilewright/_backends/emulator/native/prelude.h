@@ -88,6 +88,7 @@ template <bool SYS> TW_FN u16 atomic_add_bfloat16(u16* address, u16 x)
 
 TW_FN void fence_async() { fence_async_shared(); }
 TW_FN void prefetch_tensor_map(const TensorMap&) {}
+TW_FN void end_basic_block(u32) {}
 
 template <class... Start> TW_FN void tensor_load(u32 to, const TensorMap& map, u32 barrier, Start... start) {
   const i32 coordinates[] = {(i32)start...};

@@ -26,6 +26,8 @@ def _call(out: Emitter, kind: str) -> str:
 @prints("take_turn", "pass_turn")
 def turn(out: Emitter, op: Op) -> None:
     out.code.line(_call(out, op.kind))
+    if op.attrs.get("before_arithmetic"):
+        out.code.line("end_basic_block(warp);")
 
 
 @contextmanager
