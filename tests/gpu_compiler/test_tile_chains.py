@@ -73,3 +73,15 @@ def test_a_loop_variable_that_is_permuted_within_each_thread(run):
     expected = x.T.copy()
     run(flipping, (1,), x, 3)
     np.testing.assert_array_equal(x, expected)
+
+
+def test_a_tile_too_large_for_the_registers(run):
+    @tw.kernel
+    def centered(source, out):
+        x = tw.load(source, (0, 0), (4, 65536))
+        tw.store(out, (0, 0), 2 * x - tw.max(x, 1, keepdims=True))
+
+    source = np.random.default_rng(0).integers(0, 10**6, (4, 65000), np.int32)
+    out = np.zeros_like(source)
+    run(centered, (1,), source, out)
+    np.testing.assert_array_equal(out, 2 * source - source.max(1, keepdims=True))

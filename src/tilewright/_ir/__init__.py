@@ -1,6 +1,6 @@
 """Tile IR, the one form in which a kernel passes from the front end to every back end."""
 
-from tilewright._ir.builder import Builder, copy_block
+from tilewright._ir.builder import Builder
 from tilewright._ir.core import VECTOR_BYTES, ArrayFacts, ArrayType, Block, Function, Op, Shape, TileType, Value
 from tilewright._ir.dtypes import DType
 from tilewright._ir.printer import format_function
@@ -17,6 +17,5 @@ __all__ = [
     "Shape",
     "TileType",
     "Value",
-    "copy_block",
     "format_function",
 ]

@@ -1,4 +1,4 @@
-"""Appends operations to a block, and copies existing ones."""
+"""Appends operations to a block."""
 
 from __future__ import annotations
 
@@ -63,24 +63,3 @@ class Builder:
     def permute(self, tile: Value, axes: tuple[int, ...]) -> Value:
         shape = tuple(tile.shape[axis] for axis in axes)
         return self.value("permute", [tile], TileType(tile.dtype, shape), axes=axes)
-
-    def copy(self, op: Op, renamed: dict[Value, Value]) -> Op:
-        """Appends a deep copy of `op` that reads through `renamed`, to which it adds all that it defines."""
-        operands = [renamed.get(operand, operand) for operand in op.operands]
-        blocks = [copy_block(block, renamed) for block in op.blocks]
-        twin = self.op(op.kind, operands, [result.type for result in op.results], blocks, **op.attrs)
-        twin.location = op.location
-        for old, new in zip(op.results, twin.results, strict=True):
-            new.name = old.name
-            renamed[old] = new
-        return twin
-
-
-def copy_block(block: Block, renamed: dict[Value, Value]) -> Block:
-    twin = Block([Value(arg.type, name=arg.name) for arg in block.args])
-    renamed.update(zip(block.args, twin.args, strict=True))
-    builder = Builder(twin)
-    for op in block.ops:
-        builder.copy(op, renamed)
-    twin.yields = [renamed.get(value, value) for value in block.yields]
-    return twin

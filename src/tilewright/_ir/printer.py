@@ -1,18 +1,17 @@
 """Tile IR as text. Two functions that print alike compile alike, so the text also serves as a cache key."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from tilewright._ir.core import Block, Function, Value
 
 
-def format_function(function: Function, note: Callable[[Value], str] = lambda _: "") -> str:
-    """`note` adds a back end's own words after the type of each value."""
+def format_function(function: Function) -> str:
     names: dict[Value, str] = {}
 
     def define(values: Iterable[Value]) -> str:
         for value in values:
             names[value] = f"%{value.name}.{len(names)}" if value.name else f"%{len(names)}"
-        return ", ".join(f"{names[value]}: {value.type}{note(value)}" for value in values)
+        return ", ".join(f"{names[value]}: {value.type}" for value in values)
 
     def use(values: Iterable[Value]) -> str:
         return ", ".join(names.get(value, "%undefined") for value in values)
