@@ -52,6 +52,19 @@ class ArrayArgument(NamedTuple):
     strides: tuple[int, ...]
 
 
+def byte_range(address: int, shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """An array's first byte, and the one after its last. Strides count elements, and may be negative."""
+    if 0 in shape:
+        return address, address
+    low = high = 0
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return address + low * itemsize, address + (high + 1) * itemsize
+
+
 Argument = ArrayArgument | bool | int | float
 #: Called with a grid that is not empty, one argument for each parameter of the function, and a stream handle.
 Launcher = Callable[[Grid, Sequence[Argument], int], None]

@@ -9,9 +9,8 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tilewright._ir import Block, Function, Op, Shape, TileType, Value
+from tilewright._ir.numerics import convert
 from tilewright._ir.ops import PURE
 from tilewright._passes.rewrite import Rewriter
 
@@ -118,8 +117,7 @@ class _Simplifier(Rewriter):
         is_bool = type_.dtype.kind == "bool"
         if None not in constants and (fn in _EXACT or (fn == "not" and is_bool)):
             exact = not constants[0] if fn == "not" else _EXACT[fn](*constants)
-            wrapped = np.array(exact % 2**64, np.uint64).astype(type_.dtype.numpy).item()
-            return self.constant(wrapped, type_)
+            return self.constant(convert(exact, type_.dtype), type_)
         if len(operands) != 2:
             return None
         commutes = fn in ("add", "mul", "and", "or")

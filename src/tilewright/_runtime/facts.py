@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright._backends.base import ArrayArgument
+from tilewright._backends.base import ArrayArgument, byte_range
 from tilewright._ir import VECTOR_BYTES, ArrayFacts, ArrayType
 from tilewright._ir.dtypes import int32, int64
 from tilewright._runtime.arrays import Array
@@ -19,15 +19,7 @@ class Span(NamedTuple):
 
 
 def span_of(array: Array) -> Span:
-    if 0 in array.shape:
-        return Span(0, 0)
-    low = high = 0
-    for extent, stride in zip(array.shape, array.strides, strict=True):
-        if stride < 0:
-            low += (extent - 1) * stride
-        else:
-            high += (extent - 1) * stride
-    return Span(low * array.dtype.itemsize, (high + 1) * array.dtype.itemsize)
+    return Span(*byte_range(0, array.shape, array.strides, array.dtype.itemsize))
 
 
 def alias_groups(addresses: Sequence[int], spans: Sequence[Span]) -> list[int]:

@@ -41,14 +41,6 @@ def pack_params(interface: Interface, arguments: Sequence[Argument], grid: Grid,
     return packed + bytes(-len(packed) % PARAMS_ALIGNMENT if packed else PARAMS_ALIGNMENT)
 
 
-def byte_range(array: ArrayArgument, itemsize: int) -> tuple[int, int]:
-    if 0 in array.shape:
-        return array.address, array.address
-    reaches = [(extent - 1) * stride * itemsize for extent, stride in zip(array.shape, array.strides, strict=True)]
-    start = array.address + sum(reach for reach in reaches if reach < 0)
-    return start, start + sum(map(abs, reaches)) + itemsize
-
-
 def _encode(map_: TensorMap, array: ArrayArgument) -> bytes:
     extents = [array.shape[axis] for axis in map_.axes]
     strides = [array.strides[axis] * map_.itemsize for axis in map_.axes]
