@@ -55,7 +55,7 @@ def test_ways_to_launch(launch):
         (lambda a, b, c: add[-1](a, b, c), ValueError, "from 0 to"),
         (lambda a, b, c: add[1, 2**31](a, b, c), ValueError, "2147483647"),
         (lambda a, b, c: add[1, 1, 1, 1](a, b, c), ValueError, "one to three"),
-        (lambda a, b, c: add[3](a, None, c), TypeError, "`b`.*tw.Constant"),
+        (lambda a, b, c: add[3](a, "b", c), TypeError, "`b`.*tw.Constant"),
         (lambda a, b, c: add[3](a, [b, 1], c), TypeError, r"`b\[1\]`.*plain tuple"),
         (lambda a, b, c: add[3](a, collections.namedtuple("P", "x")(b), c), TypeError, "`b`.*plain tuple"),
         (lambda a, b, c: add[3](a, (b, "text"), c), TypeError, r"`b\[1\]`"),

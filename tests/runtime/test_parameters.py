@@ -231,6 +231,17 @@ class Scaling:
         return tw.load(self.arrays[i], 0, self.size) * self.factors[i]
 
 
+def test_none_stands_for_an_argument_that_is_left_out():
+    @tw.kernel
+    def shift(x, bias):
+        tw.store(x, 0, tw.load(x, 0, 4) + (1 if bias is None else tw.load(bias, 0, 4)))
+
+    x = np.zeros(4, np.float32)
+    for bias in [None, np.full(4, 10, np.float32)] * 2:
+        shift[1](x, bias)
+    assert x.tolist() == [22] * 4
+
+
 def test_frozen_dataclasses_are_passed_field_by_field():
     @tw.kernel
     def combine(pair):

@@ -155,7 +155,7 @@ def _flatten(name: str, note: Note, value: Any, leaves: list[_Leaf]) -> Any:
     """Gives a `ConstantSpec`, the position at which the value joined `leaves`, or a tuple or record of those."""
     if isinstance(note, Items) and note.repeated:
         note = Items(note.notes * len(value)) if type(value) is tuple else note.notes[0]
-    if isinstance(note, ConstantAnnotation):
+    if isinstance(note, ConstantAnnotation) or value is None:
         return ConstantSpec(as_constant(name, value))
     if isinstance(note, Items) and (type(value) is not tuple or len(value) != len(note.notes)):
         raise TypeError(f"argument `{name}`: its annotation asks for a tuple of {len(note.notes)} items")
