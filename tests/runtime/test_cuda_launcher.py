@@ -11,7 +11,7 @@ from mock_gpu import EncodedMap
 from tilewright._backends.base import ArrayArgument
 from tilewright._backends.cuda import driver
 from tilewright._backends.cuda.launcher import CudaLauncher
-from tilewright._backends.gpu.interface import SLICE_END, TILE_COUNTERS, Field, Interface, TensorMap
+from tilewright._backends.gpu.interface import TILE_COUNTERS, Field, Interface, TensorMap
 from tilewright._errors import TileError
 
 ADDRESS, STREAM = 0x7F12_3456_7000, 0x55AA_0000_1000
@@ -149,9 +149,9 @@ def test_too_much_shared_memory_gives_both_sizes(mock):
 def test_a_sliced_map_ends_where_the_slice_does(mock):
     launcher(maps=(TensorMap(0, 2, (1, 0), (64, 8), 128, sliced=(0,)),))((1, 1, 1), [MATRIX], 0)
     encoded = EncodedMap.from_buffer_copy(mock.last.params)
-    assert (encoded.rank, encoded.box[:4], encoded.extents[:2]) == (4, [64, 8, 1, 1], [64, SLICE_END])
-    start, length, row = 100, 30, 7
-    coordinates = SLICE_END - length + row, start + length, SLICE_END
+    assert (encoded.rank, encoded.box[:3], encoded.extents[:2]) == (3, [64, 8, 1], [64, 8])
+    start, length, row = 100, 5, 3
+    coordinates = 8 - length + row, start + length
     offset = sum(at * stride for at, stride in zip(coordinates, encoded.strides, strict=False))
     assert (encoded.address + offset) % 2**64 == ADDRESS + (start + row) * 160
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from tilewright._backends.gpu.decompose import decompose
 from tilewright._backends.gpu.emit.kernel import emit_kernel
 from tilewright._backends.gpu.interface import Program
+from tilewright._backends.gpu.pipeline.joins import join_loads
 from tilewright._backends.gpu.plan import Plan, make_plan
 from tilewright._backends.gpu.products.depth import pad_products, split_products
 from tilewright._backends.gpu.products.matrix import products_of
@@ -25,7 +26,7 @@ def plan_program(function: Function, target: Target) -> Plan:
     if not (products_of(function) and products_of(function := optimize(decompose(function)))):
         return make_plan(function, target)
     remarks = Remarks()
-    function, pieces = cut_blocks(narrow_operands(function, remarks), target, remarks)
+    function, pieces = cut_blocks(narrow_operands(join_loads(function), remarks), target, remarks)
     try:
         plan = _plan_products(function, target, tightly=False)
     except TileUnsupportedFeatureError:

@@ -19,8 +19,6 @@ TENSOR_MAP_BYTES = 128
 TILE_COUNTERS = 1024
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_PARTS = 65536
-#: Where a slice ends, along a sliced axis of a tensor map. A slice can be no longer than this.
-SLICE_END = 2**30
 _ENDLESS = 2**31 - 2**16
 
 
@@ -28,9 +26,9 @@ _ENDLESS = 2**31 - 2**16
 class TensorMap:
     """How the copy engine sees the array that is argument number `argument`. Axes run innermost first.
 
-    The engine clips only at the end of an axis, so each `sliced` axis is made to end where the slice does. Element `i`
-    of the slice `start:start + length` is at `SLICE_END - length + i`. After the array's axes the map has one more for
-    each sliced axis, whose coordinate is `start + length`, and a last one, whose coordinate is `SLICE_END`.
+    The engine clips only at the end of an axis, so each `sliced` axis is one box long, and is moved to end where the
+    wanted elements do. For that the map starts a box before the array, and after the array's axes it has one more for
+    each sliced axis, with the same stride. `count` elements from `first` are at `box - count`, and `first + count`.
     """
 
     argument: int
@@ -49,15 +47,21 @@ class TensorMap:
 
     def geometry(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
         """The extents, the strides in bytes and the box, as they are encoded."""
+        steps, added = self._step_bytes(shape, strides), len(self.sliced)
+        extents = [self.side(axis) if axis in self.sliced else shape[axis] for axis in self.axes]
+        in_order = [steps[axis] for axis in (*self.axes, *self.sliced)]
+        return [*extents, *[_ENDLESS] * added], in_order, [*self.box, *[1] * added]
+
+    def lead_bytes(self, shape: Sequence[int], strides: Sequence[int]) -> int:
+        """How far before the array the map starts."""
+        return sum(self.side(axis) * self._step_bytes(shape, strides)[axis] for axis in self.sliced)
+
+    def side(self, axis: int) -> int:
+        return self.box[self.axes.index(axis)]
+
+    def _step_bytes(self, shape: Sequence[int], strides: Sequence[int]) -> dict[int, int]:
         # An axis of extent 1 is never stepped along, so any legal stride serves.
-        steps = {axis: strides[axis] * self.itemsize if shape[axis] > 1 else 16 for axis in self.axes}
-        extents = [SLICE_END if axis in self.sliced else shape[axis] for axis in self.axes]
-        added = [steps[axis] for axis in self.sliced]
-        if added:
-            # Addresses wrap at 2**64, so the last axis takes back the `SLICE_END` steps along each sliced one.
-            period = 2**64 // SLICE_END
-            added.append(period - sum(added) % period)
-        return [*extents, *[_ENDLESS] * len(added)], [*steps.values(), *added], [*self.box, *[1] * len(added)]
+        return {axis: strides[axis] * self.itemsize if shape[axis] > 1 else 16 for axis in self.axes}
 
 
 FieldKind = Literal[

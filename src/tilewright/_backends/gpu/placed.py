@@ -38,7 +38,7 @@ Global memory. Each access has its array's `facts`, its `runs`, the axes that ar
     sync                                orders the block's global accesses
 
 Early loads. `fill`, `stash` and `prefetch` have the operands of an `access`, "load" or "gather", and its `layout`.
-    fill {stream}                       the loader copies a tile into the next free slot of a ring
+    fill {stream, part?}                the loader copies a tile into the next free slot of a ring, or a part of one
     acquire {stream}                    a consumer waits for the next full slot
     release(condition?) {stream}        a consumer's warp frees the oldest slot that it holds
     stash_reset {stash}                 empties a loop's `Stash`

@@ -6,7 +6,7 @@ from tilewright._backends.gpu.emit.emitter import Emitter
 from tilewright._backends.gpu.emit.indexing import (
     total,
 )
-from tilewright._backends.gpu.interface import SLICE_END, TensorMap
+from tilewright._backends.gpu.interface import TensorMap
 from tilewright._backends.gpu.memory.copies import slices_of
 from tilewright._ir import Op
 from tilewright._ir.ops import starts_of
@@ -28,10 +28,10 @@ def box_corner(out: Emitter, op: Op, tensor_map: TensorMap, within: Sequence[str
         length = out.extent(array, axis) if cuts else None
         inside, position = f"u32({index}) < u32({length})", f"int_add<i32>({total(starts)}, {index})"
         if axis in tensor_map.sliced:
-            # The box is told of a slice that begins where the box does.
-            rest = f"({inside} ? int_min({length} - {index}, {SLICE_END}) : 0)"
-            index, slice_ends[axis] = f"({SLICE_END} - {rest})", f"int_add<i32>({position}, {rest})"
+            side = tensor_map.side(axis)
+            count = f"({inside} ? int_min({length} - {index}, {side}) : 0)"
+            index, slice_ends[axis] = f"({side} - {count})", f"int_add<i32>({position}, {count})"
         elif cuts:
             index = f"({inside} ? {position} : -1)"
         corner.append(index)
-    return corner + [slice_ends[axis] for axis in tensor_map.sliced] + [str(SLICE_END)] * bool(slice_ends)
+    return corner + [slice_ends[axis] for axis in tensor_map.sliced]

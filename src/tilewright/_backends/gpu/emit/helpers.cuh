@@ -94,10 +94,8 @@ template <u32 SLOTS, bool PAIRED = false> struct Ring {
     if (++slot == SLOTS) slot = 0, phase ^= 1;
     return taken;
   }
-  TW_FN u32 reserve(bool own = true) {
-    if (own) barrier_wait(empty(slot), phase ^ 1);
-    return advance();
-  }
+  TW_FN void await_free(bool own = true) { if (own) barrier_wait(empty(slot), phase ^ 1); }
+  TW_FN u32 reserve() { return await_free(), advance(); }
   TW_FN u32 acquire() { return barrier_wait(full(slot), phase), advance(); }
   // Every warp releases for itself: one that lags must not find its slot refilled and its phase gone.
   TW_FN void release(u32 lane, bool held = true) {

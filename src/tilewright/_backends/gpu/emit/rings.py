@@ -26,20 +26,26 @@ def fill(out: Emitter, op: Op) -> None:
     if out.plan.wide_loader and stream.tensor_map:
         # The warps share this, or one would lag. A slot is always the same warp's, so that none skips a phase.
         own = out.constant("bool", f"thread == ring{ring.index}.slot * {target.lanes} % {target.group_threads}", "own")
-    reserve = f"ring{ring.index}.reserve({own})"
-    slot = out.constant("u32", reserve if stream.tensor_map else f"shuffle_word({reserve}, 0)", "slot")
+    part = op.attrs.get("part", 0)
+    if part == 0:
+        out.code.line(f"ring{ring.index}.await_free({own});")
+    current = f"ring{ring.index}." + ("advance()" if part == stream.parts - 1 else "slot")
+    slot = out.constant("u32", current if stream.tensor_map else f"shuffle_word({current}, 0)", "slot")
     full, base = f"ring{ring.index}.full({slot})", f"shared + {ring.offset} + {slot} * {ring.slot_bytes}"
+    if part:
+        base += f" + {shared_offset(stream.buffer, list(map(str, stream.corner_of(part))))}"
     with out.code.block(f"if ({own})") if own else nullcontext():
         (_copy_boxes if stream.tensor_map else _copy_runs)(out, op, base, full)
 
 
 def _copy_boxes(out: Emitter, op: Op, base: str, full: str) -> None:
     stream: Stream = op.attrs["stream"]
-    out.code.line(f"barrier_arrive_expecting({full}, {stream.buffer.size_bytes});")
+    if not op.attrs.get("part"):
+        out.code.line(f"barrier_arrive_expecting({full}, {stream.buffer.size_bytes});")
 
     def copy_with(function: str) -> None:
         assert stream.tensor_map
-        for box in itertools.product(*map(range, itertools.repeat(0), stream.buffer.shape, stream.box)):
+        for box in itertools.product(*map(range, itertools.repeat(0), op.attrs["layout"].shape, stream.box)):
             within = [str(offset) for offset in box]
             corner = ", ".join(box_corner(out, op, stream.tensor_map, within))
             to = f"{base} + {shared_offset(stream.buffer, within)}"
@@ -49,7 +55,9 @@ def _copy_boxes(out: Emitter, op: Op, base: str, full: str) -> None:
         return copy_with("tensor_load")
     with out.code.block("if (cluster_size() == 1)"):
         copy_with("tensor_load")
-    with out.code.block(f"else if (ring{ring.index}.has_turn())"):
+    # The ring moves on with a slot's last part, and that passes the turn.
+    is_last = op.attrs.get("part", 0) == stream.parts - 1
+    with out.code.block(f"else if ({'!' * (not is_last)}ring{ring.index}.has_turn())"):
         copy_with("tensor_load_for_pair")
 
 
@@ -68,7 +76,8 @@ def _copy_runs(out: Emitter, op: Op, base: str, full: str) -> None:
     Addresses(out, op, layout, once=False).copy(to, own, f"{stored} = true;")
     # Copies that a barrier awaits take no fence, as in CUTLASS; one in each consumer would cost a fifth of a product.
     code.line(f"if ({stored}) fence_async_shared();")
-    code.line(f"barrier_arrive_after_copies({full});")
+    if op.attrs.get("part", 0) == op.attrs["stream"].parts - 1:
+        code.line(f"barrier_arrive_after_copies({full});")
 
 
 @prints("acquire")

@@ -23,15 +23,21 @@ _LIST_MAPS_BYTES = 16000
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """The tiles of one `load` or `gather`, which the loader copies into a ring."""
+    """The tiles of one `load` or `gather`, which the loader copies into a ring; or of several that lie side by side."""
 
     buffer: InShared
     #: None if the loader's threads copy it, in runs. Otherwise the copy engine does, in boxes.
     tensor_map: TensorMap | None = None
     box: Shape = ()
+    #: How many loads fill a slot, and the axis along which they are joined. Each has its number as `part`.
+    parts: int = 1
+    axis: int = 0
 
     def __repr__(self) -> str:
         return f"boxes{list(self.box)}" if self.tensor_map else "runs"
+
+    def corner_of(self, part: int) -> list[int]:
+        return [part * extent // self.parts * (axis == self.axis) for axis, extent in enumerate(self.buffer.shape)]
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,18 @@ def plan_runs(op: Op, accesses: Accesses) -> Stream | None:
     if accesses.vector_elems(op) * tile.dtype.itemsize < SHORTEST_COPY_BYTES:
         return None
     return Stream(swizzled(tile.dtype, tile.shape, len(tile.shape) - 1 if inner is None else inner))
+
+
+def join_streams(cat: Op, streams: Sequence[Stream]) -> Stream | None:
+    """One stream for the operands of `cat`, if they are copied alike and each is whole swizzled pieces of the slot."""
+    first, *others = streams
+    buffer = swizzled(cat.result.dtype, cat.result.shape, first.buffer.inner)
+    alike = all((other.buffer, other.tensor_map) == (first.buffer, first.tensor_map) for other in others)
+    # A box fills consecutive rows, and parts along an axis in the middle would take turns.
+    is_outermost = cat.attrs["axis"] in (buffer.order[0], buffer.inner)
+    if alike and is_outermost and buffer.swizzle_bytes and buffer.swizzle_bytes == first.buffer.swizzle_bytes:
+        return replace(first, buffer=buffer, parts=len(streams), axis=cat.attrs["axis"])
+    return None
 
 
 def plan_staging(op: Op, layout: Layout, accesses: Accesses, target: Target) -> Staging | str:
@@ -151,7 +169,7 @@ def _inner_axis(op: Op, accesses: Accesses, target: Target) -> int | str:
     if _capacity(array) and accesses.listed_tiles * _capacity(array) * TENSOR_MAP_BYTES > _LIST_MAPS_BYTES:
         return "the list is too long to pass a tensor map for each of its arrays"
     sliced, facts = _sliced_axes(op), accesses.facts(array)
-    if array.type.ndim + len(sliced) + bool(sliced) > target.copy_engine.largest_rank:
+    if array.type.ndim + len(sliced) > target.copy_engine.largest_rank:
         return "the array has too many axes" + " for a slice" * bool(sliced)
     if array.type.index_dtype != int32:
         return "the array has 64-bit indices"

@@ -8,7 +8,8 @@ for anything more the loader is a whole group.
 from dataclasses import replace
 
 from tilewright._backends.gpu.memory.accesses import Accesses
-from tilewright._backends.gpu.memory.copies import Stream, plan_boxes, plan_runs
+from tilewright._backends.gpu.memory.copies import Stream, join_streams, plan_boxes, plan_runs
+from tilewright._backends.gpu.pipeline.joins import joined_loads
 from tilewright._backends.gpu.products.matrix import MatrixChoice
 from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.target import Target
@@ -41,6 +42,11 @@ def mark_streams(
     streams = _choose_streams(loads, operands, Accesses(function), target, remarks)
     for op, stream in streams.items():
         op.attrs["stream"] = stream
+    for cat, parts in joined_loads(function).items():
+        if all(part in streams for part in parts) and (joined := join_streams(cat, [streams[x] for x in parts])):
+            for number, part in enumerate(parts):
+                part.attrs |= {"stream": joined, "part": number}
+            remarks.taken(cat, "cat moves nothing: its operands are copied into one slot")
     return bool(streams)
 
 
@@ -56,20 +62,24 @@ def _matrix_loads(function: Function) -> list[Op]:
 
 def _operand_loads(choices: dict[Op, MatrixChoice]) -> set[Op]:
     """The loads that go straight into a matrix unit."""
-    loads = set()
-    for tile in (tile for op, choice in choices.items() if choice.is_heavy for tile in op.operands[:2]):
-        if load := load_behind(tile):
-            loads.add(load)
-    return loads
+    operands = (tile for op, choice in choices.items() if choice.is_heavy for tile in op.operands[:2])
+    return {load for tile in operands for load in _loads_behind(tile)}
 
 
 def load_behind(tile: Value) -> Op | None:
-    """The load of which a tile is a view, or whose rounding to tfloat32 the copy engine may do."""
+    """The load of which a tile is a view, or whose rounding to tfloat32 the copy engine may do. Of loads that are
+    joined, the first."""
+    return next(iter(_loads_behind(tile)), None)
+
+
+def _loads_behind(tile: Value) -> list[Op]:
     while tile.op and (
         tile.made_by("permute", "reshape") or (tile.op.attrs.get("fn"), tile.dtype) == ("cast", tfloat32)
     ):
         tile = tile.op.operands[0]
-    return tile.made_by("load", "gather")
+    parts = cat.operands if (cat := tile.made_by("cat")) else [tile]
+    loads = [load for part in parts if (load := part.made_by("load", "gather"))]
+    return loads if len(loads) == len(parts) else []
 
 
 def _choose_streams(

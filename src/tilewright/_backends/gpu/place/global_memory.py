@@ -19,6 +19,8 @@ _REBUILT_DEPTH = 6
 def access(placer: Placer, op: Op) -> Sequence[Value]:
     stream, stash, tile = op.attrs.get("stream"), op.attrs.get("stash"), accessed_tile(op)
     if stream and "fill" not in op.attrs:
+        if "part" in op.attrs:
+            return [Value(op.result.type)]  # the `cat` takes the slot
         return [placer.build.value("acquire", [], stream.buffer, stream=stream)]
     layout = _layout(placer, stash.loads[op.attrs["key"]] if stash else op)
     if stream or "ahead" in op.attrs:

@@ -124,7 +124,8 @@ def _moved_bytes(op: Op, side: int, local: Container[Op | None], accesses: Acces
 
 def _source_axis(tile: Value, axis: int | None, source: Op) -> int | None:
     while tile.op and tile.op is not source:
-        axis = next((link[0] for link in links(tile.op) if link[-1] == axis), None)
+        if tile.op.kind != "cat":
+            axis = next((link[0] for link in links(tile.op) if link[-1] == axis), None)
         tile = tile.op.operands[0]
     return axis
 
