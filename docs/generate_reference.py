@@ -28,7 +28,7 @@ TOPICS = {
     "Making and shaping tiles": ["_language.tiles", "_language.parts"],
     "Conversions": ["_language.conversions"],
     "Operators": ["_language.elementwise"],
-    "Mathematical functions": ["_language.functions", "_language.assembly"],
+    "Mathematical functions": ["_language.functions", "_language.derivatives", "_language.assembly"],
     "Matrix products": ["_language.matrix"],
     "Reductions, scans and sorts": ["_language.reductions", "_language.combining", "_language.sorting"],
     "Random numbers": ["_language.randomness"],

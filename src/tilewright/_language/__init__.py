@@ -12,6 +12,7 @@ from tilewright._language.compile_time import *
 from tilewright._language.conversions import *
 from tilewright._language.debugging import *
 from tilewright._language.declarations import *
+from tilewright._language.derivatives import *
 from tilewright._language.elementwise import *
 from tilewright._language.enums import *
 from tilewright._language.functions import *
