@@ -23,8 +23,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.installed-cpu
+docs: $(VENV)/.installed-torch
 	$(BIN)/python docs/generate_reference.py
+	$(BIN)/python docs/generate_operators.py
 
 bench: $(VENV)/.installed-$(if $(filter gpu,$(DEMO_NEEDS)),gpu,torch)
 	$(BIN)/tilewright bench

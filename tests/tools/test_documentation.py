@@ -53,8 +53,10 @@ def reference():
     return runpy.run_path(str(ROOT / "docs" / "generate_reference.py"))["page"]()
 
 
-def test_the_reference_is_fresh(reference):
-    is_fresh = PAGES["reference.md"].read_text(encoding="utf-8") == reference
+@pytest.mark.parametrize("name", ["reference", "operators"])
+def test_the_generated_pages_are_fresh(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
+    is_fresh = PAGES[f"{name}.md"].read_text(encoding="utf-8") == import_module(f"generate_{name}").page()
     assert is_fresh, "a docstring or a signature has changed: run `make docs`"
 
 

@@ -88,10 +88,14 @@ def _launch_made_by(work: Workload, device: str) -> tuple[tw.kernel, tuple[Any, 
     return launch
 
 
+def sets_to_pass_l2(size_bytes: int, l2_bytes: int) -> int:
+    return min(max(math.ceil(_L2_MULTIPLE * l2_bytes / size_bytes), 2), _MOST_SETS)
+
+
 def _argument_sets(work: Workload, device: str) -> list[tuple[tuple[Tensor, ...], Tensor | None]]:
     inputs = [random_inputs(work, device)]
-    count = math.ceil(_L2_MULTIPLE * tw.device(inputs[0][0]).l2_bytes / sum(tensor.nbytes for tensor in inputs[0]))
-    inputs += [random_inputs(work, device) for _ in range(min(max(count, 2), _MOST_SETS) - 1)]
+    count = sets_to_pass_l2(sum(tensor.nbytes for tensor in inputs[0]), tw.device(inputs[0][0]).l2_bytes)
+    inputs += [random_inputs(work, device) for _ in range(count - 1)]
     return [(tensors, poisoned_output(work, device) if work.preallocates else None) for tensors in inputs]
 
 

@@ -57,7 +57,15 @@ class Bar:
 
 
 #: On a GPU.
-MEAN_BARS = {"gemm": Bar(">=", 0.98), "attention": Bar(">=", 1.0)}
+MEAN_BARS = {
+    "gemm": Bar(">=", 0.98),
+    "attention": Bar(">=", 1.0),
+    "forward": Bar(">=", 1.0),
+    "forward128": Bar(">=", 1.05),
+    "backward": Bar(">=", 0.9),
+    "backward_fa2": Bar(">=", 1.3),
+    "flex": Bar(">=", 1.2),
+}
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import torch
 import tilewright as tw
 from tilewright._bench import overheads, workloads
 from tilewright._bench.contests import contest, variation_contest
+from tilewright._bench.operators import races
 from tilewright._bench.results import Bar, Row
 
 #: M, N and K.
@@ -110,6 +111,7 @@ GROUPS = {
     "memory": _memory,
     "launch": _launch,
     "compile": _compile,
+    **races.groups(),
 }
 
 

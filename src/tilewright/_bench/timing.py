@@ -4,7 +4,8 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 
 import torch
 
@@ -44,6 +45,19 @@ def race(contenders: Contenders, rounds: int = 10) -> dict[str, Figure]:
     slowest_us = max(_elapsed_us(partial(_run_all, calls)) / len(calls) for calls in contenders.values())
     count = min(max(math.ceil(_REPLAY_US / slowest_us), _FEWEST_CALLS), _MOST_CALLS)
     return interleave({name: _replayer(_cycle(calls, count)) for name, calls in contenders.items()}, rounds)
+
+
+@contextmanager
+def own_stream(device: str) -> Iterator[None]:
+    """One that can be captured."""
+    with torch.cuda.stream(_side_stream()) if device == "cuda" else nullcontext():
+        yield
+
+
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    """Always the same, since PyTorch keeps freed memory for each stream."""
+    return torch.cuda.Stream()  # type: ignore[no-untyped-call]
 
 
 def race_on_host(contenders: Contenders, rounds: int = 20, count: int = 200) -> dict[str, Figure]:
@@ -107,8 +121,8 @@ def _elapsed_us(work: Call) -> float:
 
 
 def _replayer(calls: Sequence[Call]) -> Callable[[], float]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+    with torch.cuda.graph(graph, stream=None if stream == torch.cuda.default_stream() else stream):
         _run_all(calls)
 
     def sample() -> float:

@@ -23,6 +23,11 @@ class Group(StrEnum):
     scaling = "scaling"
     launch = "launch"
     compile = "compile"
+    forward = "forward"
+    forward128 = "forward128"
+    backward = "backward"
+    backward_fa2 = "backward_fa2"
+    flex = "flex"
 
 
 class Device(StrEnum):
@@ -38,7 +43,7 @@ def bench(
     plot_file: Annotated[Path | None, typer.Option("--plot", dir_okay=False, help="Draw the ratios, as SVG.")] = None,
     saved_file: Annotated[Path | None, typer.Option("--from", help="Run nothing, and use this result.")] = None,
 ) -> None:
-    """Check the example kernels, then race them against cuBLAS and cuDNN, or on the CPU against NumPy and PyTorch."""
+    """Check the examples and operators, and race them against cuBLAS and cuDNN, or on the CPU NumPy and PyTorch."""
     if saved_file and (json_file or device):
         give_up("--from runs nothing, so it takes neither --json nor --device")
     if plot_file:

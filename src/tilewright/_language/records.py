@@ -12,8 +12,9 @@ _LIBRARIES = sys.stdlib_module_names | {"jax", "ml_dtypes", "numpy", "torch"}
 
 
 def is_ours(definition: object) -> bool:
-    """Whether Tilewright defines this function, class or module."""
-    return _module_of(definition).startswith("tilewright._")
+    """Whether Tilewright defines this function, class or module. Its operators and benchmarks count as users' code."""
+    module = _module_of(definition)
+    return module.startswith("tilewright._") and not module.startswith("tilewright._bench.")
 
 
 def is_users(definition: object) -> bool:

@@ -40,15 +40,30 @@ class ArrayDescription(Described):
         """The same array with its axes reversed."""
         return ArrayDescription(self.shape[::-1], self.dtype, self.strides[::-1])
 
+    def swapaxes(self, first: int, second: int) -> ArrayDescription:
+        """The same array with two axes exchanged."""
+        view = self._view().swapaxes(first, second)
+        return ArrayDescription(view.shape, self.dtype, view.strides)
+
+    def reshape(self, *shape: Any) -> ArrayDescription:
+        """The same array in another shape, or where its strides do not allow that, a row-major copy."""
+        try:
+            view = self._view().reshape(*shape, copy=False)
+        except ValueError:
+            return ArrayDescription(np.broadcast_to(0, self.shape).reshape(*shape).shape, self.dtype)
+        return ArrayDescription(view.shape, self.dtype, view.strides)
+
     def __getitem__(self, index: Any) -> ArrayDescription:
         """A part, by integers, slices, `None` and `...`. It counts as aligned wherever it starts."""
         items = index if isinstance(index, tuple) else (index,)
         if not all(item is None or item is ... or type(item) in (int, slice) for item in items):
             raise TypeError(f"a description is indexed by integers and slices, not by {index!r}")
-        # With elements of one byte, NumPy's strides count elements. None of them is read.
-        view = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
-        part = view[items if ... in items else (*items, ...)]
+        part = self._view()[items if ... in items else (*items, ...)]
         return ArrayDescription(part.shape, self.dtype, part.strides)
+
+    def _view(self) -> Any:
+        """With elements of one byte, NumPy's strides count elements. None of them may be read."""
+        return np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
 
     def __repr__(self) -> str:
         strides = "" if self.strides == row_major(self.shape) else f", {self.strides}"

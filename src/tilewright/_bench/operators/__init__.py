@@ -1,0 +1,10 @@
+"""The table of operators, which drives their tests, their benchmarks and their page of the manual."""
+
+from tilewright._bench.operators import attention
+
+TABLE = {
+    entry.name: entry
+    for entry in [
+        *attention.ENTRIES,
+    ]
+}

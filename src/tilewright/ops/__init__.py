@@ -1,0 +1,8 @@
+"""Operators for transformers. Each takes NumPy, PyTorch or CuPy arrays, and runs on the device that holds them."""
+
+from tilewright.ops._attention.functions import attention, attention_varlen
+
+__all__ = [
+    "attention",
+    "attention_varlen",
+]

@@ -1,0 +1,1 @@
+"""Attention: whole sequences, packed ones, and decoding from a cache."""

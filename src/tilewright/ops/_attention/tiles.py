@@ -1,0 +1,39 @@
+"""The tile sizes of each kernel."""
+
+from typing import NamedTuple
+
+import tilewright as tw
+from tilewright.ops._arrays import Array, dtype_of, power_of_two, round_up
+
+
+class Tiles(NamedTuple):
+    """Queries, keys, and the padded sizes of a key and a value."""
+
+    BM: int
+    BN: int
+    D: int
+    DV: int
+
+
+def forward_tiles(q: Array, v: Array) -> Tiles:
+    return _tiles(q, v, {64: (192, 128), 128: (128, 128), 192: (128, 96), 256: (128, 80)})
+
+
+def query_gradient_tiles(q: Array, v: Array) -> Tiles:
+    return _tiles(q, v, {64: (128, 128), 128: (128, 64), 192: (128, 64), 256: (128, 32)})
+
+
+def key_gradient_tiles(q: Array, v: Array) -> Tiles:
+    return _tiles(q, v, {64: (128, 128), 128: (64, 128), 192: (64, 64), 256: (64, 64)})
+
+
+def _tiles(q: Array, v: Array, by_size: dict[int, tuple[int, int]]) -> Tiles:
+    """`by_size` has those whose accumulators fill the registers, for heads of 16-bit floats up to each size."""
+    sizes = round_up(q.shape[-1], 16), round_up(v.shape[-1], 16)
+    itemsize, size = dtype_of(q).bitwidth // 8, max(sizes)
+    if not tw.device(q).shared_bytes:
+        return Tiles(128, 128, *sizes)
+    if itemsize == 2 and size <= max(by_size):
+        return Tiles(*by_size[min(limit for limit in by_size if limit >= size)], *sizes)
+    rows = min(max(16384 // power_of_two(size * itemsize), 8), 64)
+    return Tiles(rows, rows, *sizes)

@@ -1,0 +1,158 @@
+"""Registers operators with PyTorch: schemas, fake tensors, autograd and autocast."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from tilewright.ops._operator import Function, Gradient, Operator
+
+_SCHEMA_TYPES = {
+    "Array": "Tensor",
+    "Sequence[Array]": "Tensor[]",
+    "int": "SymInt",
+    "Sequence[int]": "SymInt[]",
+    "float": "float",
+    "Sequence[float]": "float[]",
+    "bool": "bool",
+    "str": "str",
+    "Function": "str",
+}
+_PLAIN = (Tensor, torch.nn.Parameter)
+_AUTOCAST = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Registration:
+    def __init__(self, operator: Operator) -> None:
+        self.operator, self.names = operator, list(operator.parameters)
+        self.functions = [i for i, each in enumerate(operator.parameters.values()) if "Function" in each.annotation]
+        self.cast = [self.names.index(name) for name in operator.autocast]
+        self.definition = torch.library.custom_op(
+            f"tilewright::{operator.name}",
+            lambda *args: operator.run(*self._with_functions(args)),
+            mutates_args=operator.mutates,
+            schema=_schema(operator),
+        )
+        self.definition.register_fake(lambda *args: next(operator.steps(*self._with_functions(args))))
+        self.overload = getattr(torch.ops.tilewright, operator.name).default
+
+    def call(self, args: Sequence[Any]) -> Any:
+        if not isinstance(args[0], Tensor):
+            return self.operator.run(*args)
+        if self.cast and torch._C._is_any_autocast_enabled():
+            args = [_autocast(arg) if i in self.cast else arg for i, arg in enumerate(args)]
+        if torch.compiler.is_compiling() or _is_watched(args):
+            return self.overload(*_replaced(args, self.functions, _key_of))
+        for name in self.operator.mutates:
+            if (written := args[self.names.index(name)]) is not None:
+                torch.autograd.graph.increment_version(written)
+        return self.operator.run(*args)
+
+    def differentiate(self, backward: Gradient) -> None:
+        needs, results = inspect.signature(backward).parameters, self.operator.results
+
+        def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+            outputs = dict(zip(results, output if len(results) > 1 else [output], strict=True))
+            values = dict(zip(self.names, self._with_functions(inputs), strict=True)) | outputs
+            tensors = {name: value for name, value in values.items() if name in needs and isinstance(value, Tensor)}
+            ctx.save_for_backward(*tensors.values())
+            ctx.tensor_names = list(tensors)
+            ctx.others = {name: value for name, value in values.items() if name in needs and name not in tensors}
+            ctx.mark_non_differentiable(*(out for name, out in outputs.items() if f"grad_{name}" not in needs))
+            ctx.set_materialize_grads(len(results) == 1)
+
+        def gradients(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
+            flags = dict(zip(self.names, ctx.needs_input_grad, strict=False))
+            wanted = {name for name, flag in flags.items() if (any(flag) if isinstance(flag, list) else flag)}
+            values = ctx.others | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))
+            values |= {f"grad_{name}": grad for name, grad in zip(results, grads, strict=True)} | {"wanted": wanted}
+            found: dict[str, Any] = dict.fromkeys(wanted)
+            if any(grad is not None for grad in grads):
+                found = backward(**{name: values[name] for name in needs})
+            if missing := sorted(wanted - found.keys()):
+                raise NotImplementedError(f"{self.operator.name} has no gradient for `{missing[0]}`: detach it")
+            return tuple(
+                found[name] if name in wanted else [None] * len(flag) if isinstance(flag, list) else None
+                for name, flag in flags.items()
+            )
+
+        self.definition.register_autograd(gradients, setup_context=setup_context)
+
+    def _with_functions(self, args: Sequence[Any]) -> Sequence[Any]:
+        return _replaced(args, self.functions, _function_of)
+
+
+def _schema(operator: Operator) -> str:
+    def declared(position: int, parameter: inspect.Parameter) -> str:
+        kind = _SCHEMA_TYPES[parameter.annotation.removesuffix(" | None")]
+        kind += f"(a{position}!)" * (parameter.name in operator.mutates) + "?" * parameter.annotation.endswith("None")
+        default = list(parameter.default) if isinstance(parameter.default, tuple) else parameter.default
+        return f"{kind} {parameter.name}" + ("" if default is parameter.empty else f"={default!r}")
+
+    parameters = ", ".join(itertools.starmap(declared, enumerate(operator.parameters.values())))
+    results = ", ".join(["Tensor"] * len(operator.results))
+    return f"({parameters}) -> {results if len(operator.results) == 1 else f'({results})'}"
+
+
+def _autocast(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or tensor.dtype not in _AUTOCAST or not torch.is_autocast_enabled(tensor.device.type):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+
+
+def _is_watched(args: Sequence[Any]) -> bool:
+    """Whether any part of PyTorch must see the call. Its dispatcher takes longer than a launch."""
+    needs_graph = torch.is_grad_enabled()
+    for arg in args:
+        if isinstance(arg, Tensor):
+            if type(arg) not in _PLAIN or arg.is_meta or (needs_graph and arg.requires_grad):
+                return True
+        elif type(arg) is tuple and arg and isinstance(arg[0], Tensor):
+            return True
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch._C._autograd._profiler_enabled()
+    )
+
+
+def _replaced(args: Sequence[Any], positions: Sequence[int], convert: Callable[[Any], Any]) -> Sequence[Any]:
+    return [convert(arg) if i in positions and arg is not None else arg for i, arg in enumerate(args)]
+
+
+# A schema has no type for functions, so each travels as a key.
+_keys: WeakKeyDictionary[Function, str] = WeakKeyDictionary()
+_functions: WeakValueDictionary[str, Function] = WeakValueDictionary()
+_in_graphs: list[Function] = []
+_numbers = itertools.count()
+
+
+def _key_of(function: Function) -> str:
+    # Dynamo guards only a function's code, and would take one closure for another. Reading its id guards that too.
+    return str(_register(function, id(function), torch.compiler.is_compiling()))
+
+
+def _register(function: Function, identity: int, in_graph: bool) -> str:
+    key = _keys.setdefault(function, f"{getattr(function, '__qualname__', 'function')}#{next(_numbers)}")
+    _functions[key] = function
+    if in_graph:
+        _in_graphs.append(function)
+    return key
+
+
+# What `torch.compiler.assume_constant_result` sets, without the seconds that it takes to import Dynamo.
+_register._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _function_of(key: str) -> Function:
+    if (function := _functions.get(key)) is None:
+        raise ValueError(f"this graph calls the tile function {key}, which this process lacks: trace it again")
+    return function
