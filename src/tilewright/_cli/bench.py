@@ -23,6 +23,8 @@ class Group(StrEnum):
     scaling = "scaling"
     launch = "launch"
     compile = "compile"
+    decode = "decode"
+    decode_unpaged = "decode_unpaged"
     forward = "forward"
     forward128 = "forward128"
     backward = "backward"

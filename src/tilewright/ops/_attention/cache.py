@@ -1,0 +1,64 @@
+"""A cache of keys and values, paged or not, as kernels read and extend it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tilewright as tw
+from tilewright.ops._arrays import Array
+from tilewright.ops._attention.rules import positions
+
+#: Pages are read in boxes if they are a multiple of this many rows, and otherwise row by row.
+_FEWEST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Cache:
+    keys: Array
+    values: Array
+    #: Without one, each sequence has the page of its own number.
+    table: Any
+    #: The rows of a page, or None if no sequence has a second.
+    page: tw.Constant[Any]
+    #: Before this call: an array, or one number for all. `added` rows come on top.
+    lengths: Any
+    added: Any
+    capacity: Any
+
+    def old_length(self, batch: Any) -> tw.Tile:
+        given = tw.gather(self.lengths, batch) if hasattr(self.lengths, "strides") else self.lengths
+        return tw.broadcast_to(tw.minimum(tw.maximum(given, 0), self.capacity).astype(tw.int32), batch.shape)
+
+    def length(self, batch: Any) -> tw.Tile:
+        old = self.old_length(batch)
+        return old + tw.minimum(self.added, self.capacity - old)
+
+    def place(self, batch: Any, position: Any) -> tuple[tw.Tile, tw.Tile]:
+        """The page and the row."""
+        entry, row = (0, position) if self.page is None else divmod(position, self.page)
+        return batch if self.table is None else tw.gather(self.table, (batch, entry), padding_value=-1), row
+
+    def reader(self, batch: Any, head: Any, j: Any, wanted: Any, BN: int) -> Callable[[Array, int], tw.Tile]:
+        """Of tile `j` of a sequence's keys or values. Rows after the `wanted` range and pages before it are not read:
+        they may hold anything, and a weight of zero does not undo a NaN."""
+        first, end = wanted
+        count = BN if self.page is None else math.gcd(self.page, BN)
+        if count < _FEWEST_ROWS:
+            rows = positions(j, BN)[:, None]
+            place, mask = self.place(batch, rows), (rows < end) & (rows >= first)
+            return lambda array, size: tw.gather(array, (*place, head, positions(0, size)[None, :]), mask=mask)
+
+        def box(array: Array, size: int, start: Any, page: Any, row: Any) -> tw.Tile:
+            valid = array.slice(1, 0, tw.where(start + count > first, end - start + row, 0))
+            return tw.load(valid, (page, row // count, head, 0), (1, count, 1, size)).reshape((count, size))
+
+        boxes = tuple((j * BN + at, *self.place(batch, j * BN + at)) for at in range(0, BN, count))
+        return lambda array, size: tw.cat(tuple(box(array, size, *each) for each in boxes), 0)
+
+    def append(self, array: Array, new: Array, batch: Any, token: Any, HEADS: int, size: int) -> None:
+        old = self.old_length(batch)
+        if token < self.capacity - old:
+            page, row = self.place(batch, old + token)
+            for i in range(tw.cdiv(new.shape[2], HEADS)):
+                tw.store(array, (page, row, i, 0), tw.load(new, (batch, token, i, 0), (1, 1, HEADS, size)))
