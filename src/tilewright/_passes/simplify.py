@@ -1,4 +1,4 @@
-"""Folds constants, shares equal values, and brings shapes to one form.
+"""Folds constants and loops of at most one turn, shares equal values, and brings shapes to one form.
 
 Afterwards no load, store or permute has an axis of extent 1, and no `mma` a batch of 1. The reshapes that this
 leaves cancel against the user's own, so a rank-4 load reshaped to a matrix is simply a matrix load. Likewise a gather
@@ -36,6 +36,12 @@ def _is_slight(branches: list[Block]) -> bool:
     return scalar and len(ops) <= _SLIGHT_OPS and all(op.kind in PURE for op in ops)
 
 
+def _known_turns(start: Value, stop: Value, step: Value) -> int | None:
+    if start.constant is None or stop.constant is None or step.constant is None or step.constant <= 0:
+        return None
+    return max(-((int(start.constant) - int(stop.constant)) // int(step.constant)), 0)
+
+
 def _squeeze(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1)
 
@@ -57,6 +63,9 @@ class _Simplifier(Rewriter):
             return self.inline(op.blocks[0 if operands[0].constant else 1])
         if op.kind == "if" and _is_slight(op.blocks):
             return [self.select(operands[0], *pair) for pair in zip(*map(self.inline, op.blocks), strict=True)]
+        if op.kind == "for" and (turns := _known_turns(*operands[:3])) is not None and turns <= 1:
+            self.renamed.update(zip(op.blocks[0].args, [operands[0], *operands[3:]], strict=True))
+            return self.inline(op.blocks[0]) if turns else operands[3:]
         if op.kind in ("load", "store"):
             return self.access(op, operands)
         if op.kind == "gather" and len(shape := self.only_reshaped.get(op.result, ())) == 2:

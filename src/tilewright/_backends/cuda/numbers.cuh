@@ -11,6 +11,8 @@ template <class To, class From> TW_FN To bit_cast(From x) {
 #define TW_PTX(result, fallback, ...) asm(__VA_ARGS__)
 
 TW_FN u64 high_product(u64 x, u64 y) { return __umul64hi(x, y); }
+// Opaque, or NVVM takes the bytes apart and joins them again, at two instructions for each.
+TW_FN u32 join_halves(u16 low, u16 high) { u32 y; asm("mov.b32 %0, {%1, %2};" : "=r"(y) : "h"(low), "h"(high)); return y; }
 // Not a maximum with zero, which ptxas before 13.4 fuses into VIMNMX.RELU, and gets wrong where one feeds another.
 TW_FN i32 non_negative(i32 x) { asm("{.reg .b32 s; shr.s32 s, %0, 31; not.b32 s, s; and.b32 %0, %0, s;}" : "+r"(x)); return x; }
 

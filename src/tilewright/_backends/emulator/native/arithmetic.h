@@ -37,6 +37,7 @@ template <class To, class From> TW_FN To bit_cast(From x) {
 #define TW_PTX(result, fallback, ...) result = fallback
 
 TW_FN u64 high_product(u64 x, u64 y) { return (unsigned __int128)x * y >> 64; }
+TW_FN u32 join_halves(u16 low, u16 high) { return low | u32(high) << 16; }
 TW_FN i32 non_negative(i32 x) { return x < 0 ? 0 : x; }
 
 TW_FN f32 min_or_nan(f32 x, f32 y) { return x != x || y != y ? x + y : fminf(x, y); }

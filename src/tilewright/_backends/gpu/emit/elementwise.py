@@ -15,7 +15,8 @@ _DIVISION_GROUP = 8
 @prints("map")
 def map_(out: Emitter, op: Op) -> None:
     fn, dtype, count = op.attrs["fn"], op.result.dtype, layout_of(op.result).count
-    source, elements = op.operands[0].dtype, [out[operand]["r"] for operand in op.operands]
+    register = "r / {0} * {0}".format(op.attrs["equal_elems"]) if "equal_elems" in op.attrs else "r"
+    source, elements = op.operands[0].dtype, [out[operand][register] for operand in op.operands]
     if fn == "select":
         out.compute(op.result, "{} ? {} : {}".format(*elements))
     elif fn == "bitcast":
@@ -46,19 +47,23 @@ def _finish(out: Emitter, op: Op, number: str) -> None:
         return
     wide = out.declare("f32", count)
     out.assign(wide, op.result, number)
-    _set_pairs(out, out.define(op.result), count, f"to_{dtype}_pair({wide['r']}, {wide['r + 1']})")
+    low, high = (f"to_{dtype}_pair({wide[f'r + {i}']}, {wide[f'r + {i + 1}']})" for i in (0, 2))
+    if dtype.bitwidth == 8 and count % 4 == 0:
+        _set_words(out, out.define(op.result), count, 4, f"join_halves({low}, {high})")
+    else:
+        _set_words(out, out.define(op.result), count, 2, low)
 
 
-def _set_pairs(out: Emitter, target: Variable, count: int, word: str) -> None:
-    with out.code.loop("r", count, 2):
-        out.code.line(f"const u32 pair = {word};")
-        out.code.line(f"unpack_words<2>(&{target['r']}, &pair);")
+def _set_words(out: Emitter, target: Variable, count: int, elems: int, word: str) -> None:
+    with out.code.loop("r", count, elems):
+        out.code.line(f"const u32 word = {word};")
+        out.code.line(f"unpack_words<{elems}>(&{target['r']}, &word);")
 
 
 def _float8_as_float16(out: Emitter, op: Op) -> Variable:
     (tile,), count = op.operands, layout_of(op.result).count
     halves = out.declare("u16", count)
-    _set_pairs(out, halves, count, f"from_{tile.dtype}_pair({out[tile]['r']} | {out[tile]['r + 1']} << 8)")
+    _set_words(out, halves, count, 2, f"from_{tile.dtype}_pair({out[tile]['r']} | {out[tile]['r + 1']} << 8)")
     return halves
 
 

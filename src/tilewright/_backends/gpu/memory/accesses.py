@@ -150,6 +150,13 @@ class Accesses:
             return (self._hoped_divisors if hopeful else self.divisors)[start] % length == 0
         return self._pattern(start, axis, length, hopeful).divisor % length == 0
 
+    def equal_elems(self, tile: Value, layout: Layout) -> int:
+        """How many registers in a row hold the same number, as in a mask for the end of an aligned row."""
+        length = math.gcd(layout.run(layout.inner), VECTOR_BYTES // 2) if layout.count > 1 else 1
+        while length > 2 and self._pattern(tile, layout.inner, length, False).trend != "equal":
+            length //= 2
+        return length if length > 2 else 1
+
     def _counts(self, op: Op, axis: int, length: int, hopeful: bool = False) -> bool:
         """Whether runs along `axis` step through the array's unit axis, and stay put on its others."""
         unit_axis = self.facts(op.operands[0]).unit_axis

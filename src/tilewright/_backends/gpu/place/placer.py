@@ -147,6 +147,9 @@ class Placer(Mover):
         operands = [self.get(*need) for need in self.needs(op, layout)]
         if op.kind == "reshape" and not operand_layout(op, layout):
             return self.move(operands[0], layout)
+        is_bound = op.attrs.get("fn") in ("lt", "le", "gt", "ge") and op.operands[0].dtype.is_integer
+        if is_bound and (equal := self.accesses.equal_elems(op.result, layout)) > 1:
+            return self.emit(op, operands, layout, equal_elems=equal)
         return self.emit(op, operands, layout)
 
     def view(self, op: Op) -> Value | None:

@@ -1,0 +1,57 @@
+"""What the compiler does for kernels that pass over rows."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from matrices import Int, integers, poisoned, wide
+
+import tilewright as tw
+
+
+def source(kernel, *args):
+    return tw.compile(kernel, args, target="emulate:sm_90").source
+
+
+@tw.kernel
+def sum_of_pieces(x, out, START: Int, STOP: Int, STEP: Int):
+    total, last = tw.zeros((256,), tw.float32), -1
+    for j in range(START, STOP, STEP):
+        total, last = total + tw.load(x, j, 256), j
+    tw.store(out, 0, total + last)
+
+
+@pytest.mark.parametrize("bounds", [(2, 2, 1), (3, 1, 1), (1, 2, 1), (1, 4, 3), (0, 4, 3), (2, 1, -1), (1, 2, -1)])
+def test_a_loop_of_at_most_one_turn_is_no_loop(run, bounds):
+    x, out, turns = integers(4 * 256), poisoned(256), list(range(*bounds))
+    run(sum_of_pieces, (1,), x, out, *bounds)
+    np.testing.assert_array_equal(out, wide(x).reshape(4, 256)[turns].sum(0) + [-1, *turns][-1])
+    assert ("\n  for (i32 " in source(sum_of_pieces, x, out, *bounds)) == (len(turns) > 1)
+
+
+@tw.kernel
+def masked_row(x, out, SLACK: Int):
+    is_inside = tw.arange(2048, dtype=tw.int32) < x.shape[0] + SLACK
+    tw.store(out, 0, tw.where(is_inside, tw.load(x, 0, 2048) + 1, 0))
+
+
+@pytest.mark.parametrize(("length", "slack", "equal"), [(1000, 0, 8), (1000, -4, 4), (1000, 1, 1), (1001, 0, 1)])
+def test_the_end_of_an_aligned_row_is_compared_once_for_each_run(run, length, slack, equal):
+    x = integers(length)
+    out = poisoned(2048, dtype=x.dtype)
+    run(masked_row, (1,), x, out, slack)
+    expected = np.pad(wide(x), (0, 2048 - length)) + 1
+    np.testing.assert_array_equal(wide(out), np.where(np.arange(2048) < length + slack, expected, 0))
+    assert [n for n in (4, 8) if f"[r / {n} * {n}] <" in source(masked_row, x, out, slack)] == [equal] * (equal > 1)
+
+
+@tw.kernel
+def narrowed(x, out, WIDTH: Int):
+    tw.store(out, 0, tw.load(x, 0, WIDTH).astype(out.dtype))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+@pytest.mark.parametrize("width", [64, 192, 1024])
+def test_floats_of_8_bits_keep_their_order_in_a_word(run, dtype, width):
+    x, out = np.random.default_rng(0).normal(0, 30, width).astype(np.float32), np.zeros(width, dtype)
+    run(narrowed, (1,), x, out, width)
+    np.testing.assert_array_equal(wide(out), wide(x.astype(dtype)))
