@@ -65,6 +65,8 @@ MEAN_BARS = {
     "backward": Bar(">=", 0.9),
     "backward_fa2": Bar(">=", 1.3),
     "flex": Bar(">=", 1.2),
+    "rows": Bar(">=", 1.0),
+    "bandwidth": Bar(">=", 0.93),
 }
 
 

@@ -30,6 +30,8 @@ class Group(StrEnum):
     backward = "backward"
     backward_fa2 = "backward_fa2"
     flex = "flex"
+    rows = "rows"
+    bandwidth = "bandwidth"
 
 
 class Device(StrEnum):

@@ -2,9 +2,26 @@
 
 from tilewright.ops._attention.decoding import attention_decode
 from tilewright.ops._attention.functions import attention, attention_varlen
+from tilewright.ops._rows.activations import gelu, silu_mul
+from tilewright.ops._rows.cross_entropy import cross_entropy
+from tilewright.ops._rows.dropout import dropout
+from tilewright.ops._rows.norms import layer_norm, rms_norm
+from tilewright.ops._rows.quantize import quantize_fp8
+from tilewright.ops._rows.rope import rope, rope_tables
+from tilewright.ops._rows.softmax import softmax
 
 __all__ = [
     "attention",
     "attention_decode",
     "attention_varlen",
+    "cross_entropy",
+    "dropout",
+    "gelu",
+    "layer_norm",
+    "quantize_fp8",
+    "rms_norm",
+    "rope",
+    "rope_tables",
+    "silu_mul",
+    "softmax",
 ]

@@ -1,0 +1,184 @@
+"""Cross entropy of logits against class indices. Neither pass stores the probabilities."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+from tilewright.ops._arrays import FLOATS, Array, Bool, dtype_of, empty, sum_dtype
+from tilewright.ops._checks import check, check_choice
+from tilewright.ops._operator import operator
+from tilewright.ops._rows.softmax import add_exponentials, logits_reader, no_exponentials, own_rows
+from tilewright.ops._rows.tiling import Shape, Tile, columns, exp_for, launch_next, piece_count, rows_along, tiling_of
+
+_INDICES = (tw.int64, tw.int32, tw.int16, tw.uint8)
+#: Neither pass needs a whole row at once, so their tiles are modest.
+_FORWARD_ELEMS, _BACKWARD_ELEMS = 4096, 2048
+_SUMMED_ELEMS = 4096
+
+
+def cross_entropy(
+    logits: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Array:
+    """The loss of `torch.nn.functional.cross_entropy` for class indices, in float32, or in float64 for such `logits`.
+
+    `logits` is [C], [N, C] or [N, C, ...], and `target` has its shape without the C. `weight` is [C]. `reduction` is
+    "mean", "sum" or "none". Logits may be -inf. A target that is neither a class nor `ignore_index` fails an
+    assertion in the kernel, as in PyTorch.
+    """
+    return _cross_entropy(logits, target, weight, ignore_index, reduction, label_smoothing)[0]
+
+
+@operator(results=("loss", "saved", "divisor"))
+def _cross_entropy(
+    logits: Array, target: Array, weight: Array | None, ignore_index: int, reduction: str, label_smoothing: float
+) -> Iterator[Array]:
+    """`saved` has each row's largest logit, and what its exponentials are multiplied by in the gradient."""
+    check("logits", logits, None, FLOATS)
+    if not logits.ndim:
+        raise ValueError("`logits` must have an axis of classes, but has the shape ()")
+    axis, wide = min(logits.ndim - 1, 1), sum_dtype(dtype_of(logits))
+    check("target", target, None, _INDICES)
+    check("target", target, (*logits.shape[:axis], *logits.shape[axis + 1 :]), _INDICES)
+    check("weight", weight, (logits.shape[axis],), FLOATS)
+    check_choice("reduction", reduction, ("mean", "sum", "none"))
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"`label_smoothing` must be from 0 to 1, not {label_smoothing}")
+    loss = empty(logits, target.shape if reduction == "none" else (), wide)
+    saved, divisor = empty(logits, (2, *target.shape), wide), empty(logits, (), wide)
+    yield loss, saved, divisor
+
+    x, target, saved = _as_rows(logits, target, saved)
+    tiling = tiling_of(x, _FORWARD_ELEMS)
+    blocks = x.shape[0] * tw.cdiv(x.shape[1], tiling.rows)
+    parts = empty(x, (2, blocks), wide)
+    losses = loss.reshape(target.shape) if reduction == "none" else None
+    options = np.int64(ignore_index), np.float64(label_smoothing) if label_smoothing else None
+    cross_entropy_kernel[blocks,](x, target, weight, *options, saved, losses, parts, (1, *tiling[:2]), tiling.is_whole)
+    launch_next(total_kernel, 1, parts, None if reduction == "none" else loss, divisor, reduction == "mean")
+
+
+def _as_rows(logits: Array, target: Array, saved: Array) -> tuple[Array, Array, Array]:
+    x = rows_along(logits, min(logits.ndim - 1, 1))
+    return x, target.reshape(x.shape[:2]), saved.reshape(2, *x.shape[:2])
+
+
+def _targets(x: Array, target: Array, weight: Array, ignored: Tile, rows: Any, tile: Any, dtype: Any) -> Any:
+    """Each row's class, whether the row counts, and the weight of its class."""
+    classes = tw.load(target, rows, tile[:2])[:, :, None].astype(tw.int64)
+    counts = (classes != ignored) & (columns(rows[1], tile[1])[:, None] < x.shape[1])
+    return classes, counts, tw.where(counts, 1 if weight is None else tw.gather(weight, classes), 0).astype(dtype)
+
+
+def _class_weights(x: Array, weight: Array, j: Tile, width: int, dtype: Any) -> Tile:
+    return (columns(j, width) < x.shape[2] if weight is None else tw.load(weight, j, width)).astype(dtype)
+
+
+@tw.kernel
+def cross_entropy_kernel(
+    x: Array, target: Array, weight: Array, ignored: Tile, smoothing: Tile, saved: Array, losses: Array, parts: Array,
+    TILE: Shape, WHOLE: Bool,
+) -> None:  # fmt: skip
+    rows, wide = own_rows(x, TILE), saved.dtype
+    classes, counts, own_weight = _targets(x, target, weight, ignored, rows, TILE, wide)
+    piece = logits_reader(x, rows, TILE)
+    peak, total = no_exponentials(x, TILE)
+    weighted, all_weights = total, tw.zeros((), wide)
+    for j in range(piece_count(x, TILE[2], WHOLE)):
+        logits = piece(j)
+        peak, total = add_exponentials(logits, peak, total, x.dtype)
+        if smoothing is not None:
+            weights = _class_weights(x, weight, j, TILE[2], wide)
+            weighted += tw.sum(tw.where(columns(j, TILE[2]) < x.shape[2], logits * weights, 0), 2, keepdims=True)
+            all_weights += tw.sum(weights)
+
+    own_logit = tw.gather(x, (rows[0], columns(rows[1], TILE[1])[:, None], classes)).astype(wide)
+    loss, mass = own_weight * (peak - own_logit + tw.log(total)), own_weight
+    if smoothing is not None:
+        kept, spread = (1 - smoothing).astype(wide), smoothing.astype(wide) / x.shape[2]
+        loss = kept * loss + spread * (all_weights * peak - weighted + all_weights * tw.log(total))
+        mass = kept * mass + spread * all_weights
+    loss = tw.where(counts, loss, 0)
+    tw.store(saved, (0, *rows), peak.reshape((1, 1, -1)))
+    tw.store(saved, (1, *rows), (mass / total).reshape((1, 1, -1)))
+    if losses is not None:
+        tw.store(losses, rows, loss.reshape((1, -1)))
+    tw.store(parts, (0, tw.bid(0)), tw.sum(loss))
+    tw.store(parts, (1, tw.bid(0)), tw.sum(own_weight))
+    is_class = (classes >= 0) & (classes < x.shape[2])
+    tw.assert_(is_class | ~counts, "`target` has an index that is neither a class of `logits` nor `ignore_index`")
+
+
+@tw.kernel
+def total_kernel(parts: Array, loss: Array, divisor: Array, AVERAGES: Bool) -> None:
+    tw.grid_dependency_control_wait()
+    total = weights = tw.zeros((), parts.dtype)
+    for j in range(tw.cdiv(parts.shape[1], _SUMMED_ELEMS) if loss is not None else 0):
+        some, their_weights = tuple(tw.load(parts, (k, j), (1, _SUMMED_ELEMS)) for k in range(2))
+        total, weights = total + tw.sum(some), weights + tw.sum(their_weights)
+    by = weights if AVERAGES else tw.ones((), parts.dtype)
+    tw.store(divisor, (), by)
+    if loss is not None:
+        tw.store(loss, (), total / by)
+
+
+@_cross_entropy.gradient
+def _cross_entropy_gradient(
+    grad_loss: Array,
+    logits: Array,
+    target: Array,
+    weight: Array,
+    saved: Array,
+    divisor: Array,
+    ignore_index: int,
+    label_smoothing: float,
+) -> Any:
+    arrays = logits, grad_loss, target, weight, saved, divisor
+    return {"logits": _cross_entropy_backward(*arrays, ignore_index, label_smoothing)}
+
+
+@operator()
+def _cross_entropy_backward(
+    logits: Array,
+    grad: Array,
+    target: Array,
+    weight: Array | None,
+    saved: Array,
+    divisor: Array,
+    ignore_index: int,
+    label_smoothing: float,
+) -> Iterator[Array]:
+    yield (out := empty(logits))
+    x, target, saved = _as_rows(logits, target, saved)
+    tiling, dx = tiling_of(x, _BACKWARD_ELEMS), rows_along(out, min(logits.ndim - 1, 1))
+    grid = x.shape[0] * tw.cdiv(x.shape[1], tiling.rows), tw.cdiv(x.shape[2], tiling.width)
+    options = np.int64(ignore_index), np.float64(label_smoothing) if label_smoothing else None
+    grad = grad.reshape(target.shape) if grad.ndim else grad
+    cross_entropy_backward_kernel[grid](x, target, weight, *options, saved, divisor, grad, dx, (1, *tiling[:2]))
+
+
+@tw.kernel
+def cross_entropy_backward_kernel(
+    x: Array, target: Array, weight: Array, ignored: Tile, smoothing: Tile, saved: Array, divisor: Array, grad: Array,
+    dx: Array, TILE: Shape,
+) -> None:  # fmt: skip
+    rows, j, wide = own_rows(x, TILE), tw.bid(1), saved.dtype
+    logits = tw.load(x, (*rows, j), TILE).astype(wide)
+    classes, counts, own_weight = _targets(x, target, weight, ignored, rows, TILE, wide)
+    peak, factor = tuple(tw.load(saved, (k, *rows), (1, *TILE[:2])).reshape((1, -1, 1)) for k in range(2))
+    dloss = tw.load(grad, rows, TILE[:2])[:, :, None] if grad.ndim else tw.load(grad, (), ())
+    wanted = tw.where(columns(j, TILE[2]) == classes.astype(tw.int32), own_weight, 0)
+    if smoothing is not None:
+        spread = smoothing.astype(wide) / x.shape[2] * _class_weights(x, weight, j, TILE[2], wide)
+        wanted = (1 - smoothing).astype(wide) * wanted + spread
+    result = (exp_for(x.dtype, logits - peak) * factor - wanted) * (dloss / tw.load(divisor, (), ()))
+    tw.store(dx, (*rows, j), tw.where(counts, result, 0).astype(dx.dtype))
