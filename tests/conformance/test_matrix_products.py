@@ -37,6 +37,7 @@ def small_integers(*shape, low=-3):
         (np.float64, np.float64, np.float64, (8, 8, 4)),
         (float8_e4m3fn, float8_e4m3fn, np.float32, (64, 32, 32)),
         (float8_e5m2, float8_e5m2, np.float16, (16, 16, 32)),
+        (float8_e5m2, float8_e4m3fn, np.float32, (64, 32, 32)),
         (np.int8, np.int8, np.int32, (64, 32, 32)),
         (np.int8, np.uint8, np.int32, (16, 16, 32)),
     ],

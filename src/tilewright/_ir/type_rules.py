@@ -207,7 +207,8 @@ def _mma(op: Op, a: Value, b: Value, acc: Value) -> _Types:
     *batch, m, n = _tile(acc).shape
     k = a.shape[-1]
     require(len(batch) <= 1 and a.shape == (*batch, m, k) and b.shape == (*batch, k, n), "the shapes do not fit")
-    require(a.dtype is b.dtype or (a.dtype.is_integer and b.dtype.is_integer), "the factors differ in dtype")
+    may_mix = a.dtype.is_float and b.dtype.is_float and a.dtype.bitwidth == b.dtype.bitwidth == 8
+    require(a.dtype is b.dtype or may_mix or (a.dtype.is_integer and b.dtype.is_integer), "the factors differ in dtype")
     require(a.dtype.is_float == acc.dtype.is_float and not acc.dtype.is_restricted, "bad accumulator dtype")
     return [acc.type]
 

@@ -68,8 +68,9 @@ def _require_factor(value: Value) -> None:
 def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
     """`acc + x @ y` in the dtype of `acc`. Factors have rank 2, or 3 with a batch axis, which broadcasts.
 
-    The factors share a dtype, though int8 and uint8 may mix. float16, `float8_e4m3fn` and `float8_e5m2` accumulate in
-    float32 or float16; bfloat16, `tfloat32` and float32 in float32; float64 in itself; 8-bit integers in int32.
+    The factors share a dtype, though int8 and uint8 may mix, and so may `float8_e4m3fn` and `float8_e5m2`. Those floats
+    and float16 accumulate in float32 or float16; bfloat16, `tfloat32` and float32 in float32; float64 in itself; 8-bit
+    integers in int32.
 
     float32 factors keep their full precision; convert them to `tfloat32` to trade it for speed.
 
@@ -80,7 +81,7 @@ def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
     shape = _product_shape(a.shape, b.shape)
     if total.shape != shape:
         raise TileTypeError(f"{a.shape} times {b.shape} needs an accumulator of shape {shape}, not {total.shape}")
-    if a.dtype is not b.dtype and {a.dtype, b.dtype} != {int8, uint8}:
+    if a.dtype is not b.dtype and {a.dtype, b.dtype} not in ({int8, uint8}, {float8_e4m3fn, float8_e5m2}):
         raise TileTypeError(f"the factors are {a.dtype} and {b.dtype}; give them one dtype with .astype()")
     _require_factor(a)
     if total.dtype not in _ACCUMULATORS[a.dtype]:
