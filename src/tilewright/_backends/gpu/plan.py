@@ -1,6 +1,7 @@
 """Makes every decision about a kernel, before any code is printed."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
@@ -15,6 +16,7 @@ from tilewright._backends.gpu.memory.ordering import order_accesses
 from tilewright._backends.gpu.memory.prefetch import prefetch_loads
 from tilewright._backends.gpu.memory.shared_memory import Ring, SharedMemory, allocate
 from tilewright._backends.gpu.pipeline.clusters import Pairing, pair_blocks
+from tilewright._backends.gpu.pipeline.lockstep import find_leaders
 from tilewright._backends.gpu.pipeline.partial_sums import defer_shuffles
 from tilewright._backends.gpu.pipeline.roles import (
     consumer_program,
@@ -86,6 +88,8 @@ class Plan:
     #: Each of the user's blocks runs as this many, side by side along axis 0.
     pieces: int = 1
     pairing: Pairing | None = None
+    #: The rings that use another's barriers.
+    leaders: Mapping[Ring, Ring] = field(default_factory=dict)
 
     @property
     def register_split(self) -> tuple[int, int] | None:
@@ -109,6 +113,14 @@ class Plan:
     def is_shared(self, ring: Ring) -> bool:
         """Whether both blocks of a pair fill and free it."""
         return self.pairing is not None and ring in self.pairing.rings
+
+    def team(self, leader: Ring) -> list[Ring]:
+        """The rings that use this one's barriers."""
+        return [ring for ring in self.memory.distinct_rings if self.leaders.get(ring, ring) is leader]
+
+    @property
+    def awaits_previous(self) -> bool:
+        return has_ops(self.consumer, "await_previous")
 
     @property
     def fits(self) -> bool:
@@ -190,7 +202,9 @@ def _plan(function: Function, target: Target, threads: int, order: BlockOrder | 
         report_pairing(function, found, remarks)
         pairing = found if isinstance(found, Pairing) else None
     roles, said = (loader, consumer, needs_group(loader), threads), remarks.in_source_order()
-    return Plan(target, economy, *roles, memory, order, axes, packed, said, pairing=pairing)
+    # The warps of a wide loader share the copies among them, and each waits for itself.
+    leaders = {} if needs_group(loader) else find_leaders(consumer, memory)
+    return Plan(target, economy, *roles, memory, order, axes, packed, said, pairing=pairing, leaders=leaders)
 
 
 def _instructions(function: Function, threads: int, target: Target, remarks: Remarks) -> dict[Op, MatrixChoice]:

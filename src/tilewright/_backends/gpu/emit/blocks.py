@@ -4,6 +4,7 @@ from tilewright._backends.gpu.emit.emitter import Emitter
 from tilewright._backends.gpu.grid import BlockOrder
 from tilewright._backends.gpu.memory.shared_memory import WORK_SLOT_BYTES
 from tilewright._ir import Function, dtypes
+from tilewright._passes.rewrite import has_ops
 
 
 def run_blocks(out: Emitter, role: Function) -> None:
@@ -11,12 +12,18 @@ def run_blocks(out: Emitter, role: Function) -> None:
     order, code = out.plan.order, out.code
     if order is None:
         _own_block(out, role)
-        out.block(role.body)
+        _run(out, role)
     elif role is out.plan.loader:
         _deal_blocks(out, order)
     else:
         with code.block("TW_ROLLED for (;;)"):
             _take_block(out, role)
+
+
+def _run(out: Emitter, role: Function) -> None:
+    if out.plan.awaits_previous:
+        out.code.line("await_previous_grid();  // after all that touches no array; once it has passed, it is free")
+    out.block(role.body)
 
 
 def _own_block(out: Emitter, role: Function) -> None:
@@ -34,13 +41,15 @@ def _own_block(out: Emitter, role: Function) -> None:
 def _take_block(out: Emitter, role: Function) -> None:
     # Without this, ptxas allows for lanes that have parted, and keeps nothing of the block in uniform registers.
     out.code.line("sync_warp();")
+    if has_ops(role, "mma_start"):
+        out.code.line("mma_wait<0>();  // none is in flight, but only this convinces ptxas 13.0 in every kernel")
     slot = f"shared + {out.plan.memory.work} + work.acquire() * {WORK_SLOT_BYTES}"
     out.code.line(f"const Words<4> next = load_shared<Words<4>>({slot});")
     for axis in range(3):
         out.code.line(f"const i32 bid{axis} = shuffle_word(next.word[{axis}], 0);")
     out.code.line("work.release(lane);")
     out.code.line("if (bid0 < 0) break;")
-    out.block(role.body)
+    _run(out, role)
 
 
 def _tiles(out: Emitter) -> str:
@@ -78,7 +87,7 @@ def _deal_blocks(out: Emitter, order: BlockOrder) -> None:
     if not out.plan.wide_loader:
         with code.block(f"TW_ROLLED for (u32 tile = block_index(0); tile < {tiles}; {advance})"):
             deal()
-            out.block(out.plan.loader.body)
+            _run(out, out.plan.loader)
         announce("-1")
         return
     with code.block("TW_ROLLED for (u32 tile = block_index(0);;)"):

@@ -69,6 +69,6 @@ def sync(out: Emitter, op: Op) -> None:
 
 @prints("await_previous", "admit_next")
 def grid_dependency(out: Emitter, op: Op) -> None:
-    # Both roles have already waited, on entry.
+    # Both roles have already waited, before their first op.
     if op.kind == "admit_next":
         out.code.line("admit_next_grid();")

@@ -106,6 +106,12 @@ template <u32 SLOTS, bool PAIRED = false> struct Ring {
   TW_FN bool has_turn() const { return (slot + phase * SLOTS) % 2 == cluster_rank(); }
   TW_FN void drain() { TW_ROLLED for (u32 i = 0; i < SLOTS; i++) reserve(); }
 };
+// A ring that moves in step with an earlier one. That one does the waiting and freeing, and its barriers serve both.
+template <u32 SLOTS> struct Follower : Ring<SLOTS> {
+  TW_FN void await_free() {}
+  TW_FN u32 acquire() { return this->advance(); }
+  TW_FN void release(u32, bool = true) {}
+};
 
 // ---- Persistent blocks
 

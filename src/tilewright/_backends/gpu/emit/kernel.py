@@ -21,8 +21,8 @@ def emit_kernel(plan: Plan) -> Program:
     if plan.memory.size_bytes:
         # The shuffle tells the compiler that all lanes agree, so that what follows from it takes uniform registers.
         out.code.line(f"const u32 warp = shuffle_word(thread / {plan.target.lanes}, 0);")
-    if any(op.kind == "await_previous" for op in plan.consumer.body.walk()):
-        out.code.line("await_previous_grid();  // here, since loads and the drawing of tiles run ahead")
+    if [op.kind for op in plan.consumer.body.ops if op.kind in ("admit_next", "await_previous")][:1] == ["admit_next"]:
+        out.code.line("admit_next_grid();  // since the wait is moved up")
     if plan.memory.rings:
         _roles(out)
     else:
@@ -67,16 +67,18 @@ def _roles(out: Emitter) -> None:
     warps, helpers = plan.consumer_threads // plan.target.lanes, plan.target.group_threads // plan.target.lanes
     # For each ring: its slots, its barriers, and how many threads fill a slot and free it.
     all_rings: dict[str, tuple[int, int, int, int | str]] = {}
-    shared = [f"ring{ring.index}" for ring in plan.memory.distinct_rings if plan.is_shared(ring)]
-    for ring in plan.memory.distinct_rings:
-        fillers = plan.target.group_threads if ring.by_threads else 1
-        readers = f"{warps} * cluster_size()" if plan.is_shared(ring) else warps
+    shared = _shared_rings(plan)
+    for ring in filter(plan.team, plan.memory.distinct_rings):
+        fillers = plan.target.group_threads if ring.by_threads else len(plan.team(ring))
+        readers = f"{warps} * cluster_size()" if f"ring{ring.index}" in shared else warps
         all_rings[f"ring{ring.index}"] = ring.slots, ring.barriers, fillers, readers
     if plan.order:
         barriers = plan.memory.work + WORK_SLOTS * WORK_SLOT_BYTES
         all_rings["work"] = WORK_SLOTS, barriers, 1, warps + helpers * plan.wide_loader
     for name, (slots, barriers, _, _) in all_rings.items():
         code.line(f"Ring<{slots}{', true' * (name in shared)}> {name}{{shared + {barriers}}};")
+    for ring, leader in plan.leaders.items():
+        code.line(f"Follower<{ring.slots}> ring{ring.index}{{{{shared + {leader.barriers}}}}};")
     with code.block(f"if (thread == {plan.consumer_threads})"):
         for tensor_map in dict.fromkeys(stream.tensor_map for stream in plan.memory.rings if stream.tensor_map):
             code.line(f"prefetch_tensor_map({out.tensor_map(tensor_map)});")
@@ -95,6 +97,11 @@ def _roles(out: Emitter) -> None:
         _consumer(out)
 
 
+def _shared_rings(plan: Plan) -> list[str]:
+    """The names of those whose slots both blocks of a pair free."""
+    return [f"ring{ring.index}" for ring in plan.memory.distinct_rings if any(map(plan.is_shared, plan.team(ring)))]
+
+
 def _loader(out: Emitter) -> None:
     plan, code = out.plan, out.code
     out.in_loader = True
@@ -105,8 +112,8 @@ def _loader(out: Emitter) -> None:
         run_blocks(out, plan.loader)
         if any(ring.by_threads for ring in plan.memory.distinct_rings):
             code.line("copy_commit(), copy_wait<0>();")
-        for ring in filter(plan.is_shared, plan.memory.distinct_rings):
-            code.line(f"ring{ring.index}.drain();  // the other block still signals its barriers")
+        for name in _shared_rings(plan):
+            code.line(f"{name}.drain();  // the other block still signals its barriers")
     out.in_loader = False
 
 
