@@ -67,6 +67,9 @@ MEAN_BARS = {
     "flex": Bar(">=", 1.2),
     "rows": Bar(">=", 1.0),
     "bandwidth": Bar(">=", 0.93),
+    "linear": Bar(">=", 1.0),
+    "fp8": Bar(">=", 0.97),
+    "epilogues": Bar(">=", 1.05),
 }
 
 

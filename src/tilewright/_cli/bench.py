@@ -32,6 +32,10 @@ class Group(StrEnum):
     flex = "flex"
     rows = "rows"
     bandwidth = "bandwidth"
+    linear = "linear"
+    fp8 = "fp8"
+    epilogues = "epilogues"
+    blas = "blas"
 
 
 class Device(StrEnum):

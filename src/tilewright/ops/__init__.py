@@ -2,6 +2,9 @@
 
 from tilewright.ops._attention.decoding import attention_decode
 from tilewright.ops._attention.functions import attention, attention_varlen
+from tilewright.ops._gemm.blas import axpy, dot, gemm, gemv, matmul
+from tilewright.ops._gemm.linear import linear
+from tilewright.ops._gemm.scaled import scaled_mm
 from tilewright.ops._rows.activations import gelu, silu_mul
 from tilewright.ops._rows.cross_entropy import cross_entropy
 from tilewright.ops._rows.dropout import dropout
@@ -14,14 +17,21 @@ __all__ = [
     "attention",
     "attention_decode",
     "attention_varlen",
+    "axpy",
     "cross_entropy",
+    "dot",
     "dropout",
     "gelu",
+    "gemm",
+    "gemv",
     "layer_norm",
+    "linear",
+    "matmul",
     "quantize_fp8",
     "rms_norm",
     "rope",
     "rope_tables",
+    "scaled_mm",
     "silu_mul",
     "softmax",
 ]

@@ -1,10 +1,11 @@
 """The table of operators, which drives their tests, their benchmarks and their page of the manual."""
 
-from tilewright._bench.operators import attention, decode, rows
+from tilewright._bench.operators import attention, decode, gemm, rows
 
 TABLE = {
     entry.name: entry
     for entry in [
+        *gemm.ENTRIES,
         *attention.ENTRIES,
         *decode.ENTRIES,
         *rows.ENTRIES,
