@@ -66,7 +66,9 @@ class Simulated:
         return self.cycles(steps * kernels.UNROLLED * x.shape[0] / TRUTH.special_per_cycle)
 
     def read_shared(self, blocks, x, out, steps):
-        return self.cycles(steps * kernels._READ_SHARED.count(".v4.u32") * 16 * x.shape[0] / 128)
+        return self.cycles(
+            steps * kernels._READ_SHARED.count(".v4.u32") * 16 * x.shape[0] / TRUTH.shared_bytes_per_cycle
+        )
 
     def repeat_product(self, blocks, x, out, dtype, depth, steps):
         flops = steps * kernels.PRODUCTS_PER_STEP * 2 * math.prod(out.shape) * depth

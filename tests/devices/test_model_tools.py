@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
 with patch.object(sys, "path", [str(ROOT / "tools" / "model"), *sys.path]):
     import cases
     import fit
+    import judging
     import launches
     import measurements
     import score
@@ -87,13 +88,16 @@ def saved(folder, profile=H100, **sections):
 def test_the_score_of_known_errors(monkeypatch, tmp_path, capsys):
     def predict(kernel, grid, args, profile):
         """A microsecond for each block. Two ways of the space are one launch."""
-        return SimpleNamespace(time_us=float(grid[0]), roofline_us=grid[0] / 2, l2_hit_rate=0.7, identity=grid)
+        times = {"time_us": float(grid[0]), "roofline_us": grid[0] / 2}
+        return SimpleNamespace(**times, l2_hit_rate=0.7, identity=grid, prediction=prediction)
 
+    add = launches.add(500_000)
+    prediction = price(add.kernel, add.grid, add.args, H100).prediction
     adds, norms = [launches.add(count, 1) for count in (110, 80)], [launches.softmax((rows, 8)) for rows in (5, 6)]
     space = [launches.add(60, block) for block in (60, 61, 30, 20, 15, 12, 10)]
     monkeypatch.setattr(score, "price", predict)
     monkeypatch.setattr(cases, "HELD_OUT", cases.Suite(adds + norms, adds[:1], [space]))
-    counters = {"l1tex__m_xbar2l1tex_read_bytes.sum": 8, "dram__bytes_read.sum": 2, "lts__t_sector_hit_rate.pct": 50}
+    counters = {judging.L2_READS: 8, judging.DRAM_READS: 3e6, judging.HIT_RATE: 50}
     arguments = saved(
         tmp_path,
         times={adds[0].name: {"us": 100}, adds[1].name: {"us": 100}, norms[0].name: {"us": 5}},
@@ -107,8 +111,8 @@ def test_the_score_of_known_errors(monkeypatch, tmp_path, capsys):
         "| elementwise | 2 | 15.0 | 52.5 | 15.0 | 19.0 | -5.0 |",
         "MISSING softmax 6x8 bfloat16 by 1x256: not measured",
         "norms, % | 1 of 2 | 0.0 | <= 15 | failed",
-        "from DRAM, mean error in points | 1 of 1 | 5.0 | <= 5 | met",
-        "hit_rate, mean error in points | 1 of 1 | 20.0 | <= 5 | missed",
+        "by 1 | 70.0 | 50.0 | 2.0 | 3.0 |",
+        "hit rate, mean error in points | 1 of 1 | 20.0 | <= 5 | missed",
         "best speed | 1 of 1 | 40.0 | >= 95 | missed",
         "top five, % | 1 of 1 | 80.0 | >= 99 | missed",
         "slowest, s | 3 of 3 | 11.0 | <= 10 | missed",

@@ -70,7 +70,7 @@ def test_the_parts_of_a_split_loop_are_told_apart(report):
 
 def test_a_launch_that_does_nothing(idle_report):
     text = render_text(idle_report)
-    assert "L2 hit rate: nothing is read" in text and "Bank conflicts: none\nUncoalesced accesses: none" in text
+    assert "L2 hit rate: no accesses" in text and "Bank conflicts: none\nUncoalesced accesses: none" in text
     assert "Collectives" not in text
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 import tilewright as tw
+from tilewright._analysis.profiles import named_profile
 
 
 @tw.kernel
@@ -23,6 +24,7 @@ def test_warp_groups_take_turns_at_the_tensor_cores():
     assert {span["lane"] for span in loop["timeline"]} == {"loads ahead", "products", "warp group 1", "warp group 2"}
     bars = sorted((s["start_cycles"], s["stop_cycles"]) for s in loop["timeline"] if s["lane"] == "products")
     assert all(stop <= start + 0.5 for (_, stop), (start, _) in pairwise(bars))
-    # Two steps of two products, at the 4,096 operations in a cycle of the datasheet.
-    assert sum(stop - start for start, stop in bars) == pytest.approx(2 * 2 * 2 * 128**3 / 4096)
+    # Two steps of two products.
+    rate = named_profile("h100").tensor_flops_per_cycle["bfloat16"]
+    assert sum(stop - start for start, stop in bars) == pytest.approx(2 * 2 * 2 * 128**3 / rate)
     assert bars[0][0] >= 0 and bars[-1][1] <= 2 * loop["cycles"]

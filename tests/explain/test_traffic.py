@@ -8,6 +8,7 @@ from attention import attention_kernel
 from explained import Int, arrays_of, bf16, explain, explain_matmul, f32, line_of
 
 import tilewright as tw
+from tilewright._analysis.caches import shared_capacity_bytes
 from tilewright._analysis.profiles import named_profile
 from tilewright._analysis.reuse import Reuse
 
@@ -27,8 +28,8 @@ def test_a_ragged_product():
     assert [x["footprint_bytes"] for x in (a, b, c)] == pytest.approx([2 * m * k, 2 * k * n, 2 * m * n], rel=0.01)
     assert (a["fits_l2"], b["fits_l2"], c["fits_l2"]) == (True, True, None)
     _, loop = explanation.to_dict()["steps"]
-    # A Hopper processor does 4,096 operations on 16-bit floats in a cycle.
-    assert (loop["count"], loop["busy_cycles"]["tensor"]) == (9, 2 * 128 * 128 * 64 / 4096)
+    rate = named_profile("h100").tensor_flops_per_cycle["bfloat16"]
+    assert (loop["count"], loop["busy_cycles"]["tensor"]) == (9, 2 * 128 * 128 * 64 / rate)
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -134,17 +135,24 @@ def test_reuse_distances_agree_with_an_exact_cache(pattern, capacity):
 @pytest.mark.parametrize(
     ("side", "depth", "band"), [(2048, 1024, 8), (8192, 4096, 1), (8192, 4096, 16), (8192, 4096, 64)]
 )
-def test_the_hit_rate_of_a_product_is_that_of_its_waves_in_an_exact_cache(side, depth, band):
-    count, profile = side // 128, named_profile("h100")
-    order = [(top + i, j) for top in range(0, count, band) for j in range(count) for i in range(band)]
+def test_a_product_reads_from_dram_what_its_waves_miss_in_an_exact_cache(side, depth, band):
+    profile = named_profile("h100")
+    order = [(top + i, j) for top in range(0, side // 128, band) for j in range(side // 256) for i in range(band)]
     waves = [order[start : start + profile.processors] for start in range(0, len(order), profile.processors)]
     tiles = [
         tile for wave in waves for k in range(depth // 256) for i, j in wave for tile in (("a", i, k), ("b", k, j))
     ]
-    expected = lru_hit_rate(tiles, [128 * 256 * 2] * len(tiles), profile.l2_effective_bytes)
-    assert explain_matmul(side, side, depth, (128, 128, 64), block_band=band).l2_hit_rate == pytest.approx(
-        expected, abs=0.04
-    )
+    sizes = [{"a": 128, "b": 256}[name] * 256 * 2 for name, *_ in tiles]
+    a, b, _ = arrays_of(explain_matmul(side, side, depth, block_band=band)).values()
+    hits = 1 - (a["dram_bytes"] + b["dram_bytes"]) / sum(sizes)
+    assert hits == pytest.approx(lru_hit_rate(tiles, sizes, shared_capacity_bytes(profile)), abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("shape", "band", "counted"), [((2048, 2048, 2048), 16, 0.781), ((8192, 12288, 4096), 1, 0.563)]
+)
+def test_the_hit_rate_is_near_what_nsight_compute_counted_on_an_h100(shape, band, counted):
+    assert explain_matmul(*shape, block_band=band).l2_hit_rate == pytest.approx(counted, abs=0.08)
 
 
 def test_a_window_past_l2_does_not_fit_and_is_read_again():

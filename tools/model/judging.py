@@ -10,7 +10,11 @@ from tilewright._analysis.profiles import closest_profile, named_profile
 from tilewright._backends.cuda.driver import Properties
 from tilewright._errors import TileError
 
-_HIT_METRICS = "l1tex__m_xbar2l1tex_read_bytes.sum", "dram__bytes_read.sum", "lts__t_sector_hit_rate.pct"
+HIT_RATE, DRAM_READS, L2_READS = (
+    "lts__t_sector_hit_rate.pct",
+    "dram__bytes_read.sum",
+    "lts__t_sectors_srcunit_tex_op_read.sum",
+)
 
 
 def parser_for(description):
@@ -36,7 +40,7 @@ def measured(stored, section, chosen):
     for case in chosen:
         entry = stored[section].get(case.name) or {"failure": "not measured"}
         reason = stored["builds"].get(case.name, {}).get("failure") or entry.get("failure")
-        if not reason and section == "counters" and not entry.keys() >= set(_HIT_METRICS):
+        if not reason and section == "counters" and not entry.keys() >= {HIT_RATE, DRAM_READS, L2_READS}:
             reason = "a counter is missing"
         if reason:
             print(f"MISSING {case.name}: {reason}")
@@ -44,13 +48,10 @@ def measured(stored, section, chosen):
             yield case, entry
 
 
-def hit_rates(metrics):
-    """In percent: of the bytes that processors read, those that DRAM did not deliver; and Nsight Compute's own rate.
-
-    The first is what the model predicts. The second also counts writes, and what the halves of L2 ask of each other.
-    """
-    read_bytes, dram_bytes, reported = map(metrics.get, _HIT_METRICS)
-    return 100 * max(1 - dram_bytes / read_bytes, 0), reported
+def read_bytes(prediction, field):
+    """A field of the traffic, for all the reads of a launch."""
+    reads = (traffic for transfer, traffic in prediction.replay.traffic.items() if transfer.reads)
+    return sum(getattr(traffic, field) for traffic in reads) * prediction.study.trace.blocks
 
 
 def table(header, rows):

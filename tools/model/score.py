@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import cases
 import numpy as np
-from judging import hit_rates, measured, open_inputs, parser_for, table
+from judging import DRAM_READS, HIT_RATE, measured, open_inputs, parser_for, read_bytes, table
 from launches import Case
 
 from tilewright._analysis.pricing import price
@@ -28,6 +28,7 @@ class Pair(NamedTuple):
     time_us: float
     roofline_us: float
     l2_hit_rate: float | None
+    dram_read_bytes: float
     identity: Hashable
 
     def error(self, field="time_us"):
@@ -48,7 +49,8 @@ class Scorer:
                 priced = price(case.kernel, case.grid, case.args, self.profile)
                 time_us = priced.time_us
                 self.pricing_ms.append((time.thread_time() - start) * 1e3)
-                found.append(Pair(case, entry, time_us, priced.roofline_us, priced.l2_hit_rate, priced.identity))
+                traffic = priced.l2_hit_rate, read_bytes(priced.prediction, "dram_bytes")
+                found.append(Pair(case, entry, time_us, priced.roofline_us, *traffic, priced.identity))
             except Exception as error:
                 print(f"MISSING {case.name}: not priced: {error!r}")
         return found
@@ -76,12 +78,12 @@ class Scorer:
 
     def hits(self, chosen):
         pairs = self.pairs("counters", chosen)
-        rows = [(pair.case.name, 100.0 * pair.l2_hit_rate, *hit_rates(pair.measured)) for pair in pairs]
-        header = "L2 hits, %", "Predicted", "reads not from DRAM", "lts__t_sector_hit_rate"
-        table(header, rows)
-        for column in 2, 3:
-            errors = [abs(row[1] - row[column]) for row in rows]
-            self.judge(f"L2 hit rate against {header[column]}, mean error in points", errors, len(chosen), Bar("<=", 5))
+        rates = [(100.0 * pair.l2_hit_rate, float(pair.measured[HIT_RATE])) for pair in pairs]
+        reads = [(pair.dram_read_bytes / 1e6, pair.measured[DRAM_READS] / 1e6) for pair in pairs]
+        rows = [(pair.case.name, *rate, *read) for pair, rate, read in zip(pairs, rates, reads, strict=True)]
+        table(("Product", "L2 hits, %", "Nsight Compute's", "Read from DRAM, MB", "Nsight Compute's"), rows)
+        errors = [abs(predicted - counted) for predicted, counted in rates]
+        self.judge("L2 hit rate, mean error in points", errors, len(chosen), Bar("<=", 5))
 
     def picks(self, spaces):
         """Ways that compile to the same launch take one place among the top five, as they do in `tw.autotune`."""

@@ -16,7 +16,7 @@ from tilewright._backends.gpu.placed import InRegisters, InShared, layout_of
 from tilewright._backends.gpu.plan import Plan
 from tilewright._backends.gpu.products.matrix import MatrixChoice
 from tilewright._errors import TileUnsupportedFeatureError
-from tilewright._ir import VECTOR_BYTES, Op, Value, dtypes
+from tilewright._ir import VECTOR_BYTES, Block, Op, Value, dtypes
 
 #: For an access, with its address and its guard; and for a ring's barrier, or a loop's step.
 _ACCESS_INSTRUCTIONS, _BOOKKEEPING_INSTRUCTIONS = 4, 6
@@ -65,6 +65,16 @@ class Costs:
         tiles = (tile for tile in users if not tile.made_by("constant", "broadcast"))
         self._oversized = {tile: count for tile in tiles if (count := _count(tile)) > MOST_REGISTERS}
         self._known: dict[Op, Cost] = {}
+        #: The loads that ptxas spreads between their uses, if it is free to save registers.
+        self.piecemeal = set[Op]() if self.plan.resident_blocks else _only_mapped(self.plan.consumer.body)
+
+    def round_trips(self, load: Op) -> float:
+        """How much of what a thread can have on its way this takes."""
+        if load.kind not in ("load", "gather"):
+            return 0
+        count = _count(load.result)
+        words = count * load.result.dtype.itemsize / 4 * (load in self.piecemeal)
+        return max(count / load.attrs["runs"].length / self.how.loads_in_flight, words / self.how.words_in_flight)
 
     def of(self, op: Op) -> Cost:
         if op not in self._known:
@@ -195,6 +205,15 @@ class Costs:
 
 def _count(value: Value) -> int:
     return value.type.layout.count if isinstance(value.type, InRegisters) else 1
+
+
+def _only_mapped(body: Block) -> set[Op]:
+    """The loads whose tiles are never needed whole."""
+    whole = set[Value]()
+    for op in reversed(list(body.walk())):
+        if op.kind in ("reduce", "prefix", "to_shared", "mma", "mma_start") or not whole.isdisjoint(op.results):
+            whole.update(op.operands)
+    return {op for op in body.walk() if op.kind in ("load", "gather") and op.result not in whole and op.result.size > 1}
 
 
 def _is_float(op: Op | None, *functions: str) -> bool:

@@ -29,7 +29,7 @@ class Profile:
     #: A processor's first-level cache, when no shared memory is taken from it.
     l1_bytes: int
     l2_bytes: int
-    #: The most data that all processors can read again and again, and still find half of it in L2.
+    #: The most data that can be read again and again, each line by few processors, with half of it still found in L2.
     l2_effective_bytes: int
 
     #: Under a light load.
@@ -56,3 +56,6 @@ class Profile:
     launch_us: float
     #: How many empty blocks the whole device starts.
     blocks_per_us: float
+
+    #: A processor reaches the others through its own, which keeps a copy.
+    l2_partitions: int = 1

@@ -36,6 +36,8 @@ class Wait:
     latency: float = 0
     #: While its bytes pass the processor's port.
     transfer: float = 0
+    #: How many round trips it takes, since a thread has only so many loads on their way.
+    trips: float = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Pass(Work):
     cycles: float
     #: What one team would take without the others.
     alone_cycles: float
+    #: What the round trips of the loads that run ahead would allow.
+    supply_cycles: float
     teams: int
     spans: tuple[Span, ...]
 
@@ -109,15 +113,33 @@ def schedule(work: Work, trace: Trace, costs: Costs, waits: Mapping[Op, Wait]) -
     demands = (demand / teams for demand in unit_demands(cost, how.issue_overlap))
     core = side_by_side(max(ends[-1] - ends[-2], cost.tensor / teams), demands, teams, how.unit_overlap)
 
-    # A slot is asked for, filled and used before it can be asked for again.
-    slots = {op: plan.memory.rings[op.attrs["stream"]].slots for op, _ in ops if op.kind == "acquire"}
-    slots |= {op: int(trace.depths[op]) + 1 for op, _ in ops if op.kind == "stash_wait"}
-    transfer = sum(waits[op].transfer * share for op, share in ops if op in slots and op in waits)
-    rounds = [(waits[op].latency + transfer + core) / count for op, count in slots.items() if loop and op in waits]
-    cycles = overlap([core, max(rounds, default=0)], how.pipelined_overlap)
+    supply = _supply_cycles(ops, trace, costs, waits, core) if loop else 0
+    cycles = overlap([core, supply], how.pipelined_overlap)
     begin = ends[-2]
     spans = (replace(s, start_cycles=s.start_cycles - begin, stop_cycles=s.stop_cycles - begin) for s in team.spans)
-    return Pass(loop, work.body, ops, cost, work.overhead, cycles, team.now - begin, teams, tuple(spans))
+    return Pass(loop, work.body, ops, cost, work.overhead, cycles, team.now - begin, supply, teams, tuple(spans))
+
+
+def _supply_cycles(
+    ops: list[tuple[Op, float]], trace: Trace, costs: Costs, waits: Mapping[Op, Wait], core: float
+) -> float:
+    """A slot is asked for, filled and used before it can be asked for again."""
+    slots, taken, late = {}, {}, set()
+    for op, _ in ops:
+        if op.kind == "acquire":
+            slots[op], taken[op.attrs["stream"]] = costs.plan.memory.rings[op.attrs["stream"]].slots, op
+        elif op.kind == "stash_wait":
+            slots[op] = int(trace.depths[op]) + 1
+        elif op.kind == "release" and op.operands and op.attrs["stream"] in taken:
+            late.add(taken[op.attrs["stream"]])
+    transfer = sum(waits[op].transfer * share for op, share in ops if op in slots and op in waits)
+    rounds = [0.0]
+    for op in slots.keys() & waits.keys():
+        # A slot that is only freed once the next has arrived is never on its way. The slowest of the others counts.
+        count = max(slots[op] - (op in late), 1)
+        trip = waits[op].latency * count**costs.how.straggling + transfer
+        rounds += [trip / count, (trip + core) / slots[op]]
+    return max(rounds)
 
 
 def unit_demands(cost: Cost, issue_overlap: float) -> tuple[float, float, float]:
@@ -135,6 +157,7 @@ class _Team:
     #: When each asynchronous product ends, and when the port is free.
     product_ends: list[float] = field(default_factory=lambda: [0.0])
     port_free: float = 0
+    loads_free: float = 0
     #: Work that has been gathered and not yet run, and its ops.
     pending: Cost = FREE
     pending_ops: list[Op] = field(default_factory=list)
@@ -157,7 +180,7 @@ class _Team:
                 self.pending_ops += [op] * bool(cost.alu)
             earliest = max((known_at.get(x, begin) for x in op.operands), default=begin) if known_at else begin
             if wait and op.kind != "stash_wait":
-                if not op.attrs.get("is_constant"):
+                if not op.attrs.get("is_constant") or op in self.costs.piecemeal:
                     self.flush()
                     earliest = self.now
                 arrivals |= dict.fromkeys(op.results, earliest := self.access(op, wait, share, earliest))
@@ -178,7 +201,8 @@ class _Team:
         """Gives the time at which its result arrives."""
         start = max(earliest, self.port_free)
         self.port_free = start + wait.transfer * share / self.teams
-        stop = self.port_free + wait.latency * share
+        self.loads_free = max(earliest, self.loads_free) + wait.latency * wait.trips * share
+        stop = max(self.port_free + wait.latency * share, self.loads_free)
         self.spans.append(Span("memory", f"{op.kind}, {_label([op])}", "l2", start, stop))
         return stop
 

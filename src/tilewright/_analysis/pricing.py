@@ -30,7 +30,7 @@ class Price:
 
     @property
     def l2_hit_rate(self) -> float | None:
-        return self.prediction.replay.hit_rate
+        return self.prediction.l2_hit_rate
 
     @property
     def identity(self) -> Hashable:

@@ -42,10 +42,13 @@ class Placement:
     slots: Elements
     starts: Elements
     lengths: Elements
+    #: Whether a slot's blocks are fixed in advance, so that a slow slot falls ever further behind.
+    is_dealt: bool
 
     def times(self, blocks: Elements, progress: Elements, drift: float) -> Elements:
-        pace = 1 + drift * np.random.default_rng(0).standard_normal(int(self.slots.max()) + 1)[self.slots]
-        return np.asarray((self.starts * pace)[blocks] + progress * (self.lengths * pace)[blocks])
+        lag = drift * np.random.default_rng(0).standard_normal(int(self.slots.max()) + 1)[self.slots]
+        delays = self.starts * lag if self.is_dealt else np.fmod(self.starts * lag, self.lengths.mean())
+        return np.asarray(np.maximum(self.starts + delays, 0)[blocks] + progress * (self.lengths * (1 + lag))[blocks])
 
 
 def place(plan: Plan, lengths: Elements, per_processor: int, processors: int) -> Placement:
@@ -54,10 +57,11 @@ def place(plan: Plan, lengths: Elements, per_processor: int, processors: int) ->
     is_dealt = plan.order is not None and plan.order.persistent and not plan.order.uneven
     if is_dealt or lengths.max() < 1.05 * lengths.min():
         waves = np.append(lengths, np.zeros(-len(lengths) % count)).reshape(-1, count)
-        return Placement(per_processor, numbers % count, (waves.cumsum(axis=0) - waves).ravel()[numbers], lengths)
+        starts = (waves.cumsum(axis=0) - waves).ravel()[numbers]
+        return Placement(per_processor, numbers % count, starts, lengths, is_dealt)
     free, taken = [(0.0, slot) for slot in range(count)], []
     for length in lengths.tolist():
         start, slot = free[0]
         taken.append(heapq.heapreplace(free, (start + length, slot)))
     starts, slots = np.array(taken).T
-    return Placement(per_processor, slots.astype(np.intp), starts, lengths)
+    return Placement(per_processor, slots.astype(np.intp), starts, lengths, is_dealt)

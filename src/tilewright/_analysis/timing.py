@@ -12,12 +12,12 @@ from tilewright._analysis.caches import Replay, replay
 from tilewright._analysis.costs import FREE, Cost, Costs
 from tilewright._analysis.devices import Profile
 from tilewright._analysis.launches import Launch
-from tilewright._analysis.passes import Pass, Wait, Work, find_work, overlap, schedule, side_by_side, unit_demands
+from tilewright._analysis.memory import Memory
+from tilewright._analysis.passes import Pass, Work, find_work, overlap, schedule, side_by_side, unit_demands
 from tilewright._analysis.report import Phases
 from tilewright._analysis.slots import Placement, Residency, place, residency
 from tilewright._analysis.trace import Trace, trace_launch
-from tilewright._analysis.transfers import LINE_BYTES, SECTOR_BYTES, Transfer, find_transfers
-from tilewright._ir import Op
+from tilewright._analysis.transfers import Transfer, find_transfers
 from tilewright._ir.numerics import Elements
 
 #: Those of a processor.
@@ -43,15 +43,6 @@ class Study:
             return Study(launch, trace, find_transfers(trace))
 
 
-@dataclass(frozen=True)
-class MemoryTime:
-    """Microseconds for an average block: at its processor's port, and with all of L2 and of DRAM to itself."""
-
-    port: float
-    l2: float
-    dram: float
-
-
 @dataclass
 class Prediction:
     study: Study
@@ -70,11 +61,14 @@ class Prediction:
 
         # The order of events needs the lengths of the blocks, which need the caches' hits: so first, roughly, without.
         works, exponent = find_work(trace, self.costs, self.spill_bytes), self.how.issue_overlap
-        cycles = (overlap(unit_demands(work.cost, exponent), exponent) + work.cost.latency for work in works)
+        demands = [unit_demands(work.cost, exponent) for work in works]
+        cycles = (overlap(each, exponent) + work.cost.latency for work, each in zip(works, demands, strict=True))
         rough = self._lengths(works, cycles) + profile.dram_latency_us * profile.clock_mhz
+        busy_cycles = float(self._lengths(works, map(max, demands)).sum())
         placement: Placement = place(self.plan, rough, self.residency.blocks, profile.processors)
-        self.replay: Replay = replay(launch, trace, transfers, placement, profile, self.how)
-        self.waits = self._waits()
+        self.replay: Replay = replay(launch, trace, transfers, placement, profile, self.how, busy_cycles)
+        self.memory = Memory(self.replay, self.costs)
+        self.memory_time, self.waits = self.memory.time_of(transfers), self.memory.waits()
         self.passes: list[Pass] = [schedule(work, trace, self.costs, self.waits) for work in works]
 
         #: The loader's copies, each with how often an average block makes it.
@@ -99,13 +93,18 @@ class Prediction:
         return float(sum(vars(self.phases).values()))
 
     @property
+    def l2_hit_rate(self) -> float | None:
+        return self.replay.hit_rate(self.profile, self.how)
+
+    @property
     def busy_us(self) -> dict[str, float]:
         """Of the device's L2 and DRAM, and of the units of its busiest processor."""
         blocks, memory, slots = self.study.trace.blocks, self.memory_time, self._slot_cycles
         processors = np.bincount(np.arange(len(slots)) % self.profile.processors, slots + 1)
         own_blocks = blocks * float(processors.max() / processors.sum())
         units = {name: float(getattr(self.cost, name) * own_blocks / self.clock_mhz) for name in UNITS}
-        return units | {"l2": float(max(memory.l2 * blocks, memory.port * own_blocks)), "dram": memory.dram * blocks}
+        l2_us = max(memory.l2_us * blocks, memory.port_cycles * own_blocks / self.clock_mhz)
+        return units | {"l2": float(l2_us), "dram": memory.dram_us * blocks}
 
     @property
     def limit(self) -> str:
@@ -114,53 +113,6 @@ class Prediction:
         if busy[busiest] >= BUSY_ENOUGH * time_us:
             return busiest
         return "launch" if max(self.phases.launch_us, self._dispatch_us) >= BUSY_ENOUGH * time_us else "latency"
-
-    @property
-    def memory_time(self) -> MemoryTime:
-        return self.time_of(self.study.transfers)
-
-    def time_of(self, transfers: Iterable[Transfer]) -> MemoryTime:
-        """A port carries reads and writes at once."""
-        times = {transfer: self._time_of(transfer) for transfer in transfers}
-        ports = (sum(time.port for each, time in times.items() if each.writes == way) for way in (False, True))
-        return MemoryTime(
-            max(ports), *(float(sum(getattr(time, name) for time in times.values())) for name in ("l2", "dram"))
-        )
-
-    def _time_of(self, transfer: Transfer) -> MemoryTime:
-        profile, traffic = self.profile, self.replay.traffic[transfer]
-        us_per_kb = 1 / profile.dram_read_gb_per_s
-        if transfer.writes:
-            us_per_kb = 2 / profile.dram_copy_gb_per_s - us_per_kb * (not transfer.reads)
-        dram_kb = traffic.dram_bytes / 1e3 * (1 + self.how.segment_overhead_bytes / transfer.segment_bytes)
-        port = self._port_cycles(transfer) / self.clock_mhz
-        l2 = traffic.l2_load_bytes / 1e3 / profile.l2_gb_per_s
-        if transfer.op.kind == "atomic":  # updates of one line take turns
-            lines = max(self.replay.footprints[transfer.parameter] / LINE_BYTES, 1)
-            l2 = max(l2, traffic.l2_bytes / SECTOR_BYTES / lines * self.how.atomic_cycles / self.clock_mhz)
-        return MemoryTime(port, l2, dram_kb * us_per_kb)
-
-    def _port_cycles(self, transfer: Transfer) -> float:
-        waste = max(self.how.shortest_row_bytes / transfer.segment_bytes, 1) if transfer.requests is None else 1
-        return waste * self.replay.traffic[transfer].l2_bytes / self.profile.l2_bytes_per_cycle
-
-    def _waits(self) -> dict[Op, Wait]:
-        """For the ops at which consumers wait: their own accesses, and those that take what was loaded ahead."""
-        profile, waits, ops = self.profile, dict[Op, Wait](), list(self.plan.consumer.body.walk())
-        takers = {op.attrs.get("stream") or op.attrs["stash"]: op for op in ops if op.kind in ("acquire", "stash_wait")}
-        prefetched = {op.operands[0] for op in ops if op.kind == "prefetch"}
-        for transfer, traffic in self.replay.traffic.items():
-            op, executions = transfer.op, transfer.instances.weight.sum() / self.study.trace.traced
-            beyond_l2 = traffic.dram_share * (op.operands[0] not in prefetched)
-            us = (1 - traffic.l1_share) * profile.l2_latency_us + beyond_l2 * (
-                profile.dram_latency_us - profile.l2_latency_us
-            )
-            is_awaited = transfer.reads and not op.attrs.get("is_reduction")
-            latency = (us * profile.clock_mhz + traffic.l1_share * self.how.shared_cycles) * is_awaited
-            taker = takers.get(op.attrs.get("stream") or op.attrs.get("stash"), op)
-            wait, other = Wait(latency, self._port_cycles(transfer) / executions), waits.get(taker)
-            waits[taker] = Wait(max(wait.latency, other.latency), max(wait.transfer, other.transfer)) if other else wait
-        return waits
 
     def _lengths(self, works: Iterable[Work], cycles: Iterable[float]) -> Elements:
         """What each traced block takes by itself, if a pass through each of `works` takes these `cycles`."""
@@ -181,15 +133,26 @@ class Prediction:
         setup = self.how.setup_cycles * bool(self.plan.memory.rings)
         return max(first, default=0) + setup + self.how.pairing_cycles * self.study.launch.is_paired
 
+    @property
+    def _gap_cycles(self) -> float:
+        """Between two blocks in one slot."""
+        return 0 if self.is_persistent else self._entry_cycles + self.how.turnaround_cycles
+
     def _fill_slots(self, placement: Placement) -> Elements:
         """The cycles of work in each slot that gets any."""
         trace, slots = self.study.trace, placement.per_processor * self.profile.processors
-        gap = 0 if self.is_persistent else self._entry_cycles + self.how.turnaround_cycles
-        lengths = self._lengths(self.passes, (each.cycles for each in self.passes)) + gap
         if trace.traced == trace.blocks:
-            return np.bincount(placement.slots, lengths) - gap
+            return np.bincount(placement.slots, self._block_cycles) - self._gap_cycles
         counts = trace.blocks // slots + (np.arange(slots) < trace.blocks % slots)
-        return np.asarray(counts * lengths.mean() - gap)
+        return np.asarray(counts * self._block_cycles.mean() - self._gap_cycles)
+
+    @cached_property
+    def _block_cycles(self) -> Elements:
+        """What each traced block takes by itself."""
+        entries = self.study.trace.entries
+        starts = sum(entries[each.loop] * each.alone_cycles for each in self.passes if each.loop and each.cost.tensor)
+        lengths = self._lengths(self.passes, (each.cycles for each in self.passes))
+        return lengths + starts * self.how.loop_start_share + self._gap_cycles
 
     @property
     def _dispatch_us(self) -> float:
@@ -197,29 +160,47 @@ class Prediction:
 
     def _phases(self) -> Phases:
         """The slots' work is stretched by how much those that are still busy get in each other's way."""
-        work, own, memory = np.sort(np.floor(self._slot_cycles) + 1), self.passes[0], self.memory_time
-        blocks_per_cycle = self.study.trace.blocks / work.sum()
-        # One block's own code is left out of that, since it starts and ends the launch with nothing to overlap.
-        overlapping = 1 - min(own.cycles / float(work[-1]), 1)
-        marks = np.unique(np.quantile(work, np.linspace(0, 1, _TAIL_PARTS), method="higher"))
-        done, steady = np.minimum(work, marks[:, None]).sum(axis=1), 0.0
-        for cycles, total in zip(np.diff(marks, prepend=0), np.diff(done, prepend=0), strict=True):
-            alone_us = cycles * overlapping / self.clock_mhz
-            steady += self._together_us(alone_us, cycles * blocks_per_cycle, total / cycles, memory)
-        steady = overlap([steady, self._dispatch_us], self.how.pipelined_overlap)
+        own, how = self.passes[0], self.how
+        steady = sum(self._together_us(*part) for part in self._parts)
+        steady = overlap([steady, self._dispatch_us], how.pipelined_overlap)
         first_load = next((span.stop_cycles for span in own.spans if span.resource == "latency"), 0)
-        fill, drain = self._entry_cycles + first_load, own.cycles - first_load
+        code = sum(each.cost.alu for each in self.passes) * self.profile.alu_per_cycle / self.plan.consumer_threads
+        fill = self._entry_cycles + first_load + code * how.fetch_cycles
+        drain = own.cycles - first_load + how.landing_cycles * any(each.writes for each in self.study.transfers)
         return Phases(self.profile.launch_us, fill / self.clock_mhz, steady, drain / self.clock_mhz)
 
-    def _together_us(self, alone_us: float, blocks: float, slots: float, memory: MemoryTime) -> float:
-        """The time in which each of `slots` gets through `blocks`, which one by itself would in `alone_us`."""
-        how, neighbours = self.how, math.ceil(slots / self.profile.processors)
-        streams = [memory.port * neighbours, memory.l2 * slots, memory.dram * slots]
-        exponent = how.pipelined_overlap ** (1 - self._blocking_share) * how.blocking_overlap**self._blocking_share
-        waiting = overlap([alone_us, blocks * overlap(streams, how.pipelined_overlap)], exponent)
+    @cached_property
+    def _parts(self) -> list[tuple[float, float, float]]:
+        """For each stretch of the launch: its cycles for a slot by itself, the blocks of a slot, and the busy slots."""
+        work = np.sort(np.floor(self._slot_cycles) + 1)
+        # One block's own code is left out, since it starts and ends the launch with nothing to overlap.
+        overlapping = 1 - min(self.passes[0].cycles / work[-1], 1)
+        marks = np.unique(work[np.ceil(np.linspace(0, len(work) - 1, _TAIL_PARTS)).astype(np.intp)])
+        cycles = np.diff(marks, prepend=0)
+        slots = np.diff(np.minimum(work, marks[:, None]).sum(axis=1), prepend=0) / cycles
+        blocks = cycles * self.study.trace.blocks / work.sum()
+        return list(zip((cycles * overlapping).tolist(), blocks.tolist(), slots.tolist(), strict=True))
+
+    def _together_us(self, alone_cycles: float, blocks: float, slots: float) -> float:
+        """The time in which each of `slots` gets through `blocks`, which one by itself would in `alone_cycles`."""
+        how, memory, neighbours = self.how, self.memory_time, math.ceil(slots / self.profile.processors)
+        streams = [memory.port_cycles / self.clock_mhz * neighbours, memory.l2_us * slots, memory.dram_us * slots]
+        # Queues lengthen the part of that time which memory takes, and the rest hides it as well as it did before.
+        alone_us, share = alone_cycles / self.clock_mhz, self._memory_share
+        exponent = how.queue_overlap ** (1 - self._blocking_share) * how.blocking_overlap**self._blocking_share
+        queued = overlap([alone_us * share, blocks * overlap(streams, how.stream_overlap)], exponent)
+        rest = alone_us * (1 - share**how.pipelined_overlap) ** (1 / how.pipelined_overlap)
+        waiting = overlap([rest, queued], how.pipelined_overlap)
         demands = [blocks * cycles / self.clock_mhz for cycles in unit_demands(self.cost, how.issue_overlap)]
         # The loader's threads make demands too, which a block's time by itself leaves out.
         return max(side_by_side(waiting, demands, neighbours, how.unit_overlap), max(demands) * neighbours)
+
+    @cached_property
+    def _memory_share(self) -> float:
+        """Of a block's time by itself, what its loads would take if it had nothing else to do."""
+        supply = self._lengths(self.passes, (each.supply_cycles for each in self.passes)) + self._gap_cycles
+        ahead = min(float(supply.mean() / max(self._block_cycles.mean(), 1)), 1)
+        return min(self._blocking_share + (1 - self._blocking_share) * ahead, 1)
 
     @cached_property
     def _blocking_share(self) -> float:
@@ -236,5 +217,7 @@ class Prediction:
             return profile.clock_mhz
         per_cycle = profile.tensor_flops_per_cycle[products[0]] * profile.processors
         slowest = min(profile.sustained_tflops.get(products[0], math.inf) * 1e6 / per_cycle, profile.clock_mhz)
-        load = self.cost.tensor * trace.blocks / profile.processors / (sum(vars(phases).values()) * self.clock_mhz)
-        return profile.clock_mhz - (profile.clock_mhz - slowest) * min(load, 1)
+        units = self.cost.tensor * self.how.tensor_power + self.cost.alu * self.how.alu_power
+        energy = units / profile.processors / self.clock_mhz + self.memory_time.l2_us * self.how.l2_power
+        power = min(energy * trace.blocks / sum(vars(phases).values()), 1)
+        return profile.clock_mhz - (profile.clock_mhz - slowest) * power**2

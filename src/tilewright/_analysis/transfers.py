@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -45,8 +45,9 @@ class Transfer:
     #: The bytes of the elements that are in the array, and those of their sectors.
     useful_bytes: Elements
     moved_bytes: Elements
-    #: The length of a piece that is contiguous in memory.
+    #: The length of a piece that is contiguous in memory, and what one request to L2 moves, which is within a line.
     segment_bytes: float
+    request_bytes: float
     #: None for the copy engine.
     requests: Requests | None
     #: Whether its positions depend on something unknown.
@@ -59,6 +60,15 @@ class Transfer:
     @property
     def writes(self) -> bool:
         return self.op.kind in WRITES
+
+    @property
+    def tile_bytes(self) -> int:
+        return math.prod(layout_of_access(self.op).shape) * self.op.operands[0].dtype.itemsize
+
+    @cached_property
+    def inside_share(self) -> float:
+        """How much of an average tile is in the array."""
+        return min(float(np.average(self.useful_bytes, weights=self.instances.weight + 1e-9)) / self.tile_bytes, 1)
 
 
 def layout_of_access(op: Op) -> Layout:
@@ -90,8 +100,19 @@ def _transfer(op: Op, instances: Instances) -> Transfer:
     segment_bytes = max(elems.max() * bytes_per_elem if segments == 1 else len(sectors) * SECTOR_BYTES / segments, 1)
     requests = None if uses_copy_engine(op) else _requests(op, fullest, layout, view.itemsize)
     is_guess = any(position.is_guess for position in scope.positions(op, layout.shape, _FIRST))
-    sizes = elems * view.itemsize, elems * bytes_per_elem, segment_bytes
+    if requests and op.kind in WRITES:  # L1 gathers reads, but each instruction's writes go to L2 by themselves
+        request_bytes = SECTOR_BYTES * requests.sectors / requests.lines
+    else:
+        request_bytes = max(len(sectors), 1) * SECTOR_BYTES / _lines(addresses, view.itemsize, in_rows=not requests)
+    sizes = elems * view.itemsize, elems * bytes_per_elem, segment_bytes, request_bytes
     return Transfer(op, parameter, instances, tiles, *sizes, requests, is_guess)
+
+
+def _lines(addresses: Elements, itemsize: int, in_rows: bool) -> int:
+    """The copy engine works in rows as long as a line, and asks twice for a line that two of them share."""
+    wanted = np.sort(addresses[addresses >= 0])
+    rows = np.arange(len(wanted)) * itemsize // LINE_BYTES * in_rows
+    return 1 + int(np.count_nonzero(np.diff(wanted // LINE_BYTES + rows)))
 
 
 def _boxes(op: Op, scope: Scope, view: View, shape: tuple[int, ...]) -> tuple[Elements, Elements]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tilewright._analysis.caches import shared_capacity_bytes
 from tilewright._analysis.pricing import predict
 from tilewright._analysis.report import Advice
 from tilewright._analysis.timing import Prediction
@@ -37,7 +38,7 @@ def _bounds(now: Prediction) -> Iterator[tuple[float, str]]:
     if now.spill_bytes:
         message = f"Keep fewer or smaller tiles alive at once: each thread spills {now.spill_bytes} bytes."
         yield replace(now, spill_bytes=0).time_us, message
-    if any(window > profile.l2_effective_bytes for window in now.replay.windows.values()):
+    if any(window > shared_capacity_bytes(profile) for window in now.replay.windows.values()):
         roomy = replace(now, profile=replace(profile, l2_effective_bytes=2**60))
         message = "Let blocks that read the same data run closer together: it has left L2 before it is read again."
         yield roomy.time_us, message

@@ -42,8 +42,8 @@ class Explanation:
 
     @property
     def l2_hit_rate(self) -> float | None:
-        """The share of the bytes read from L2 that need not come from DRAM. None if the kernel reads nothing."""
-        return self._subject.prediction.replay.hit_rate
+        """What Nsight Compute reports as L2's hit rate, from 0 to 1. None if the kernel touches no memory."""
+        return self._subject.prediction.l2_hit_rate
 
     def to_dict(self) -> dict[str, Any]:
         """The whole report, in JSON's types."""

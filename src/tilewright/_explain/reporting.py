@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from tilewright._analysis.caches import shared_capacity_bytes
 from tilewright._analysis.launches import STAND_IN, KnownArray
 from tilewright._analysis.passes import Pass
 from tilewright._analysis.report import ArrayTraffic, Occupancy, Report, Step, Transfer
@@ -39,7 +40,7 @@ def make_report(subject: Subject, collectives: Sequence[Collective]) -> Report:
         occupancy=_occupancy(subject),
         steps=tuple(_step(prediction, each) for each in prediction.passes if not _only_loads_ahead(each)),
         arrays=tuple(_traffic(prediction, position, arrays) for position, arrays in enumerate(launch.arrays) if arrays),
-        l2_hit_rate=prediction.replay.hit_rate,
+        l2_hit_rate=prediction.l2_hit_rate,
         bank_conflicts=bank_conflicts(prediction),
         uncoalesced=uncoalesced(prediction),
         declined=declined(subject),
@@ -84,14 +85,14 @@ def _step(prediction: Prediction, each: Pass) -> Step:
     count, processors = prediction.study.trace.mean_count(each.body), prediction.profile.processors
     ops = {op for op, _ in each.ops}
     streams = {op.attrs["stream"] for op in ops if op.kind == "acquire"}
-    memory = prediction.time_of(
+    memory = prediction.memory.time_of(
         transfer
         for transfer in prediction.study.transfers
         if transfer.op in ops or transfer.op.attrs.get("stream") in streams
     )
     busy = {name: float(getattr(each.cost, name)) for name in UNITS}
-    busy["l2"] = max(memory.port, memory.l2 * processors) * prediction.clock_mhz / count
-    busy["dram"] = memory.dram * processors * prediction.clock_mhz / count
+    busy["l2"] = max(memory.port_cycles, memory.l2_us * processors * prediction.clock_mhz) / count
+    busy["dram"] = memory.dram_us * processors * prediction.clock_mhz / count
     # A burst of traffic costs nothing where other blocks leave the bandwidth free.
     pressing = [name for name in busy if name in UNITS or prediction.busy_us[name] >= BUSY_ENOUGH * prediction.time_us]
     busiest = max(pressing, key=busy.__getitem__)
@@ -117,7 +118,7 @@ def _traffic(prediction: Prediction, position: int, arrays: Sequence[KnownArray]
         footprint_bytes=replay.footprints.get(position, 0),
         dram_bytes=sum(replay.traffic[each].dram_bytes for each in transfers) * trace.blocks,
         reuse_window_bytes=window,
-        fits_l2=None if window is None else window <= prediction.profile.l2_effective_bytes,
+        fits_l2=None if window is None else window <= shared_capacity_bytes(prediction.profile),
     )
 
 

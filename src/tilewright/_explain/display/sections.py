@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tilewright._analysis.caches import shared_capacity_bytes
 from tilewright._analysis.devices import Profile
 from tilewright._analysis.report import RESOURCES, ArrayTraffic, Finding, Report, Step
 from tilewright._explain.display.wording import counted, duration, fraction, number, percent, place, size, with_prefix
@@ -175,8 +176,8 @@ def _steps(report: Report) -> Section:
 def _arrays(report: Report) -> Section:
     device, hit_rate = report.device, report.l2_hit_rate
     notes = [
-        f"L2 hit rate: {'nothing is read' if hit_rate is None else percent(hit_rate) + ' of the reads that miss L1'}.",
-        f"L2 holds {size(device.l2_bytes)}, or {size(device.l2_effective_bytes)} of data that all processors share.",
+        f"L2 hit rate: {'no accesses' if hit_rate is None else percent(hit_rate) + ', as Nsight Compute counts it'}.",
+        f"L2 holds {size(device.l2_bytes)}, or {size(shared_capacity_bytes(device))} of data that processors share.",
     ]
     if any(array.reuse_window_bytes is not None for array in report.arrays):
         notes += ["A reuse window is all the data touched between two uses of a tile, for 99 reuses in 100."]

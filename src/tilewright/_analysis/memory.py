@@ -1,0 +1,83 @@
+"""What a launch's transfers cost at a processor's port, in L2 and in DRAM, and how long blocks wait for them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tilewright._analysis.caches import Replay
+from tilewright._analysis.costs import Costs
+from tilewright._analysis.passes import Wait
+from tilewright._analysis.transfers import LINE_BYTES, SECTOR_BYTES, Transfer
+from tilewright._ir import Op
+
+
+@dataclass(frozen=True)
+class MemoryTime:
+    """For an average block: cycles at its processor's port, and microseconds with all of L2 and of DRAM to itself."""
+
+    port_cycles: float
+    l2_us: float
+    dram_us: float
+
+
+@dataclass(frozen=True)
+class Memory:
+    replay: Replay
+    costs: Costs
+
+    def time_of(self, transfers: Iterable[Transfer]) -> MemoryTime:
+        """A port carries reads and writes at once."""
+        chosen = list(transfers)
+        ports = (sum(self._port_cycles(each) for each in chosen if each.writes == way) for way in (False, True))
+        return MemoryTime(max(ports), sum(map(self._l2_us, chosen)), sum(map(self._dram_us, chosen)))
+
+    def waits(self) -> dict[Op, Wait]:
+        """For the ops at which consumers wait: their own accesses, and those that take what was loaded ahead."""
+        waits, ops = dict[Op, Wait](), list(self.costs.plan.consumer.body.walk())
+        takers = {op.attrs.get("stream") or op.attrs["stash"]: op for op in ops if op.kind in ("acquire", "stash_wait")}
+        prefetched = {op.operands[0] for op in ops if op.kind == "prefetch"}
+        for transfer, traffic in self.replay.traffic.items():
+            op = transfer.op
+            latency = self._latency_cycles(transfer, op.operands[0] in prefetched)
+            trips = self.costs.round_trips(op) * transfer.inside_share
+            taker = takers.get(op.attrs.get("stream") or op.attrs.get("stash"), op)
+            wait, other = Wait(latency, self._port_cycles(transfer) / traffic.executions, trips), waits.get(taker)
+            waits[taker] = Wait(max(wait.latency, other.latency), max(wait.transfer, other.transfer)) if other else wait
+        return waits
+
+    def _latency_cycles(self, transfer: Transfer, is_prefetched: bool) -> float:
+        if not transfer.reads or transfer.op.attrs.get("is_reduction"):
+            return 0
+        profile, how, traffic = self.costs.profile, self.costs.how, self.replay.traffic[transfer]
+        us = (1 - traffic.l1_share) * profile.l2_latency_us
+        us += traffic.dram_share * (not is_prefetched) * (profile.dram_latency_us - profile.l2_latency_us)
+        engine = how.copy_engine_cycles * (transfer.requests is None)
+        return us * profile.clock_mhz + traffic.l1_share * how.shared_cycles + engine
+
+    def _port_cycles(self, transfer: Transfer) -> float:
+        how, traffic = self.costs.how, self.replay.traffic[transfer]
+        cycles = traffic.l2_bytes / self.costs.profile.l2_bytes_per_cycle
+        cycles *= how.write_port_cost if transfer.writes else 1
+        if transfer.requests:
+            return cycles
+        rows = traffic.l2_bytes / transfer.request_bytes
+        outside = transfer.tile_bytes * (1 - transfer.inside_share) / LINE_BYTES * traffic.executions * transfer.reads
+        return max(cycles, rows * how.row_cycles + outside * how.outside_row_cycles)
+
+    def _l2_us(self, transfer: Transfer) -> float:
+        profile, how, traffic = self.costs.profile, self.costs.how, self.replay.traffic[transfer]
+        cost = max(how.l2_request_bytes / transfer.request_bytes, 1)
+        if transfer.writes and transfer.requests and transfer.requests.sectors > transfer.requests.fewest_sectors:
+            cost += how.partial_write_cost
+        us = (traffic.served_bytes * cost + traffic.dram_bytes * how.miss_cost) / 1e3 / profile.l2_gb_per_s
+        if transfer.op.kind == "atomic":  # updates of one line take turns
+            lines = max(self.replay.footprints[transfer.parameter] / LINE_BYTES, 1)
+            return max(us, traffic.l2_bytes / SECTOR_BYTES / lines * how.atomic_cycles / profile.clock_mhz)
+        return us
+
+    def _dram_us(self, transfer: Transfer) -> float:
+        profile = self.costs.profile
+        us_per_kb = 1 / profile.dram_read_gb_per_s
+        if transfer.writes:
+            us_per_kb = 2 / profile.dram_copy_gb_per_s - us_per_kb * (not transfer.reads)
+        overhead = self.costs.how.segment_overhead_bytes / transfer.segment_bytes
+        return self.replay.traffic[transfer].dram_bytes / 1e3 * (1 + overhead) * us_per_kb
