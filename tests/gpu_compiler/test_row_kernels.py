@@ -45,7 +45,7 @@ def test_the_end_of_an_aligned_row_is_compared_once_for_each_run(run, length, sl
 
 
 @tw.kernel
-def narrowed(x, out, WIDTH: Int):
+def converted(x, out, WIDTH: Int):
     tw.store(out, 0, tw.load(x, 0, WIDTH).astype(out.dtype))
 
 
@@ -53,5 +53,25 @@ def narrowed(x, out, WIDTH: Int):
 @pytest.mark.parametrize("width", [64, 192, 1024])
 def test_floats_of_8_bits_keep_their_order_in_a_word(run, dtype, width):
     x, out = np.random.default_rng(0).normal(0, 30, width).astype(np.float32), np.zeros(width, dtype)
-    run(narrowed, (1,), x, out, width)
+    run(converted, (1,), x, out, width)
     np.testing.assert_array_equal(wide(out), wide(x.astype(dtype)))
+
+
+@pytest.mark.parametrize(("narrow", "wider", "elems"), [(np.float16, np.float32, 4), (np.int8, np.float16, 8)])
+def test_a_thread_stores_widened_elements_in_single_vectors(run, narrow, wider, elems):
+    x, out = integers(4096, dtype=narrow), poisoned(4096, dtype=wider)
+    run(converted, (1,), x, out, 4096)
+    np.testing.assert_array_equal(out, x)
+    assert f"unpack<{elems}>" in source(converted, x, out, 4096)
+
+
+@tw.kernel
+def transposed(x, out):
+    tw.store(out, (0, 0), tw.load(x, (0, 0), (32, 32)).T)
+
+
+def test_an_unaligned_transpose_changes_lanes_in_shared_memory(run):
+    x, out = integers(31, 29), poisoned(29, 31)
+    run(transposed, (1,), x, out)
+    np.testing.assert_array_equal(out, wide(x).T)
+    assert tw.compile(transposed, (x, out), target="emulate:sm_90").resources.shared_bytes > 0

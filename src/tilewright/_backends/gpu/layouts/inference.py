@@ -89,12 +89,20 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
             graph.links[op.operands[0]].append((op.result, partial(_unpacked, op.result.shape)))
     depths = Counter(inner for op in ops if op.kind in LOOPS for inner in op.walk())
     weights = {op: accessed_tile(op).size * _LOOP_WEIGHT ** depths[op] for op in ops if op.kind in ACCESSES}
-    for op in sorted(weights, key=weights.__getitem__, reverse=True):
+    for op in _by_precedence(weights):
         if layouts.is_open(tile := accessed_tile(op)):
             graph.settle(tile, accesses.best_layout(op, tile, layouts.threads, layouts.lanes))
     for value in sorted((result for op in ops for result in op.results), key=lambda value: -value.size):
         if layouts.is_open(value):
             graph.settle(value, layouts.of(value))
+
+
+def _by_precedence(weights: dict[Op, int]) -> list[Op]:
+    """Among equals, a store of wider elements than were loaded is first: in their runs it would write half sectors."""
+    sizes = {op: accessed_tile(op).dtype.itemsize for op in weights}
+    narrowest = {weights[op]: sizes[op] for op in sorted(weights, key=lambda op: -sizes[op]) if op.kind == "load"}
+    widening = {op for op in weights if op.kind == "store" and sizes[op] > narrowest.get(weights[op], sizes[op])}
+    return sorted(weights, key=lambda op: (weights[op], sizes[op] * (op in widening)), reverse=True)
 
 
 class _Graph:

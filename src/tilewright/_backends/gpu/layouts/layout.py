@@ -21,6 +21,8 @@ from typing import NamedTuple
 
 from tilewright._ir import Shape
 
+_SHORT_ELEMS = 16
+
 
 class Digit(NamedTuple):
     size: int
@@ -104,9 +106,9 @@ class Layout:
         return first.size if (first.axis, first.stride) == (axis, 1) else 1
 
     def is_coalesced(self, axis: int) -> bool:
-        """Whether neighbouring threads hold neighbouring runs along `axis`."""
-        first = self.threads[0]
-        return (first.axis, first.stride) == (axis, self.run(axis)) or self.run(axis) >= self.shape[axis]
+        """Whether neighbouring threads hold neighbouring runs along `axis`, or each holds all of a short one."""
+        first, is_short = self.threads[0], self.shape[axis] <= min(self.run(axis), _SHORT_ELEMS)
+        return (first.axis, first.stride) == (axis, self.run(axis)) or is_short
 
     def repeat(self, axis: int, times: int) -> Layout:
         """A larger tile, in more registers."""
