@@ -150,6 +150,8 @@ def cdiv(x: Operand, y: Operand, /) -> Tile: ...
 @host_and_kernel_op
 def cdiv(x: Operand, y: Operand, /) -> Tile | int:
     """`x / y` rounded up, for integers. The host may call it too."""
+    if type(x) is int and type(y) is int and not in_kernel():
+        return -(-x // y)
     if not in_kernel():
         # NumPy's unsigned integers would wrap.
         a, b = (int(each) if isinstance(each, Integral) else each for each in (x, y))
