@@ -146,14 +146,11 @@ def test_too_much_shared_memory_gives_both_sizes(mock):
         launcher(shared_bytes=300_000)
 
 
-def test_a_sliced_map_ends_where_the_slice_does(mock):
+def test_a_sliced_map_starts_at_its_array_and_reaches_any_offset(mock):
     launcher(maps=(TensorMap(0, 2, (1, 0), (64, 8), 128, sliced=(0,)),))((1, 1, 1), [MATRIX], 0)
     encoded = EncodedMap.from_buffer_copy(mock.last.params)
-    assert (encoded.rank, encoded.box[:3], encoded.extents[:2]) == (3, [64, 8, 1], [64, 8])
-    start, length, row = 100, 5, 3
-    coordinates = 8 - length + row, start + length
-    offset = sum(at * stride for at, stride in zip(coordinates, encoded.strides, strict=False))
-    assert (encoded.address + offset) % 2**64 == ADDRESS + (start + row) * 160
+    assert (encoded.rank, encoded.box[:4], encoded.extents[:4]) == (4, [64, 8, 1, 1], [64, 8, 2**30, 2**30])
+    assert (encoded.address, encoded.strides[:3]) == (ADDRESS, [160, 16, 2**34])
 
 
 def test_a_list_has_a_map_and_a_row_for_each_item(mock):

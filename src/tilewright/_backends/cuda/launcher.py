@@ -93,12 +93,11 @@ class _TensorMaps(dict[int, bytes]):
             (c_uint32 * rank)(*[1] * rank),
             *(_NO_INTERLEAVE, _SWIZZLES[map_.swizzle_bytes], _PROMOTE_256_BYTES, _FILL_ZERO),
         )
-        self._lead_bytes = map_.lead_bytes(array.shape, array.strides)
         self._subject = (map_, array.shape, array.strides)
 
     def __missing__(self, address: int) -> bytes:
         buffer = _scratch.tensor_map
-        if status := self._encode(buffer, *self._element, c_void_p(address - self._lead_bytes), *self._geometry):
+        if status := self._encode(buffer, *self._element, c_void_p(address), *self._geometry):
             map_, shape, strides = self._subject
             raise driver.failure(f"encoding {map_} for shape {shape} and strides {strides} at {address:#x}", status)
         if len(self) >= _CACHED_ADDRESSES:

@@ -67,8 +67,7 @@ def _arrays(argument: Argument) -> list[ArrayArgument]:
 
 def _encode(map_: TensorMap, array: ArrayArgument) -> bytes:
     extents, strides, box = map_.geometry(array.shape, array.strides)
-    address = (array.address - map_.lead_bytes(array.shape, array.strides)) % 2**64
-    if rule := _broken_rule(map_, address, extents, strides, box):
+    if rule := _broken_rule(map_, array.address, extents, strides, box):
         raise TileError(
             f"the copy engine cannot take argument {map_.argument}, of shape {array.shape} and strides "
             f"{array.strides} at {array.address:#x}, as {map_}: {rule}"
@@ -76,7 +75,7 @@ def _encode(map_: TensorMap, array: ArrayArgument) -> bytes:
     unused = [0] * (_MAX_RANK - len(extents))
     per_axis = [*extents, *unused, *strides, *unused, *box, *unused]
     elements = map_.itemsize, map_.swizzle_bytes, map_.to_tfloat32
-    view = _TENSOR_VIEW.pack(address, *per_axis, len(extents), *elements, _SIGNATURE)
+    view = _TENSOR_VIEW.pack(array.address, *per_axis, len(extents), *elements, _SIGNATURE)
     return view.ljust(TENSOR_MAP_BYTES, b"\0")
 
 

@@ -19,21 +19,23 @@ TENSOR_MAP_BYTES = 128
 TILE_COUNTERS = 1024
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_PARTS = 65536
-_ENDLESS = 2**31 - 2**16
+#: An axis of extent 1 is never stepped along, so any legal stride serves.
+IDLE_STEP_BYTES = 16
+OFFSET_RADIX, OFFSET_STEP_BYTES = 2**30, (2**4, 2**34)
 
 
 @dataclass(frozen=True)
 class TensorMap:
     """How the copy engine sees the array that is argument number `argument`. Axes run innermost first.
 
-    The engine clips only at the end of an axis, so each `sliced` axis is one box long, and is moved to end where the
-    wanted elements do. For that the map starts a box before the array, and after the array's axes it has one more for
-    each sliced axis, with the same stride. `count` elements from `first` are at `box - count`, and `first + count`.
+    The engine clips only at the end of an axis, so each `sliced` axis is one box long, and `count` elements are taken
+    from its end. Such a map has only the tile's axes, and then two for the digits of an offset, which wraps at 2**64
+    and brings that end to where they are. It must start within the array: the engine reads there for its padding.
     """
 
     argument: int
     itemsize: int
-    #: Every axis of the array, the unit axis first.
+    #: Axes of the array, the unit axis first.
     axes: tuple[int, ...]
     box: tuple[int, ...]
     #: 32, 64 or 128; 0 for none.
@@ -47,21 +49,10 @@ class TensorMap:
 
     def geometry(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
         """The extents, the strides in bytes and the box, as they are encoded."""
-        steps, added = self._step_bytes(shape, strides), len(self.sliced)
-        extents = [self.side(axis) if axis in self.sliced else shape[axis] for axis in self.axes]
-        in_order = [steps[axis] for axis in (*self.axes, *self.sliced)]
-        return [*extents, *[_ENDLESS] * added], in_order, [*self.box, *[1] * added]
-
-    def lead_bytes(self, shape: Sequence[int], strides: Sequence[int]) -> int:
-        """How far before the array the map starts."""
-        return sum(self.side(axis) * self._step_bytes(shape, strides)[axis] for axis in self.sliced)
-
-    def side(self, axis: int) -> int:
-        return self.box[self.axes.index(axis)]
-
-    def _step_bytes(self, shape: Sequence[int], strides: Sequence[int]) -> dict[int, int]:
-        # An axis of extent 1 is never stepped along, so any legal stride serves.
-        return {axis: strides[axis] * self.itemsize if shape[axis] > 1 else 16 for axis in self.axes}
+        extents = [side if axis in self.sliced else shape[axis] for axis, side in zip(self.axes, self.box, strict=True)]
+        steps = [strides[axis] * self.itemsize if shape[axis] > 1 else IDLE_STEP_BYTES for axis in self.axes]
+        digits = OFFSET_STEP_BYTES if self.sliced else ()
+        return [*extents, *[OFFSET_RADIX] * len(digits)], [*steps, *digits], [*self.box, *[1] * len(digits)]
 
 
 FieldKind = Literal[

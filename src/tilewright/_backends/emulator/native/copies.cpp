@@ -56,6 +56,7 @@ static u8* overwrite_chunk(Block& block, u32 address) {
 void start_tensor_load(u32 to, const TensorMap& map, u32 barrier, u32 rank, const i32* start, bool for_pair) {
   step();
   const Box box = checked_box("tensor_load", map, to, rank, start);
+  check_global((const void*)box.view.address, 1, CHUNK_BYTES, "tensor_load's padding");  // the card reads there for it
   auto send = [&](Block& block) {
     for_each_chunk(box, [&](u32 shared, u8*, u32) { memset(overwrite_chunk(block, shared), POISON, CHUNK_BYTES); });
     find_mbarrier(block, barrier);

@@ -43,7 +43,6 @@ def staged_store(out: Emitter, op: Op) -> None:
     assert staging.tensor_map
     registers, buffers, count = out.addressable(op.operands[1]), memory.staging_buffers, staging.layout.count
     within = coordinates(layout, ("warp", out.plan.target.lanes), ("box", count))
-    corner = box_corner(out, op, staging.tensor_map, within)
     with code.loop("box", layout.count // count):
         address = f"shared + {memory.staging} + (warp * {buffers} + box % {buffers}) * {STAGING_BYTES}"
         buffer = out.constant("u32", address, "buffer")
@@ -53,6 +52,7 @@ def staged_store(out: Emitter, op: Op) -> None:
         write_buffer(out, lambda r: registers[f"box * {count} + {r}"], staging.layout, staging.buffer, buffer)
         code.line("fence_async_shared(), sync_warp();")
         with code.block("if (lane == 0)"):
+            corner = box_corner(out, op, staging.tensor_map, within)
             wanted = all_of([*is_first_copy(layout), f"({' | '.join(corner)}) >= 0"])
             code.line(
                 f"if ({wanted}) tensor_store({map_of(out, op, staging.tensor_map)}, {buffer}, {', '.join(corner)});"

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright._backends.gpu.interface import TENSOR_MAP_BYTES, TensorMap
+from tilewright._backends.gpu.interface import OFFSET_STEP_BYTES, TENSOR_MAP_BYTES, TensorMap
 from tilewright._backends.gpu.layouts.layout import Layout, blocked, split_digits
 from tilewright._backends.gpu.memory.accesses import Accesses, pads_with_zero
 from tilewright._backends.gpu.placed import SWIZZLE_ROWS, InShared, swizzled
@@ -169,8 +169,9 @@ def _inner_axis(op: Op, accesses: Accesses, target: Target) -> int | str:
     if _capacity(array) and accesses.listed_tiles * _capacity(array) * TENSOR_MAP_BYTES > _LIST_MAPS_BYTES:
         return "the list is too long to pass a tensor map for each of its arrays"
     sliced, facts = _sliced_axes(op), accesses.facts(array)
-    if array.type.ndim + len(sliced) > target.copy_engine.largest_rank:
-        return "the array has too many axes" + " for a slice" * bool(sliced)
+    rank = len(op.attrs["axes"]) + len(OFFSET_STEP_BYTES) if sliced else array.type.ndim
+    if rank > target.copy_engine.largest_rank:
+        return "the tile has too many axes for a slice" if sliced else "the array has too many axes"
     if array.type.index_dtype != int32:
         return "the array has 64-bit indices"
     if inner is None:
@@ -187,7 +188,7 @@ def _inner_axis(op: Op, accesses: Accesses, target: Target) -> int | str:
 def _tensor_map(op: Op, buffer: InShared, box: Sequence[int], accesses: Accesses) -> TensorMap:
     array, extents = slices_of(op.operands[0])[0], dict(zip(op.attrs["axes"], box, strict=True))
     axes = [op.attrs["axes"][axis] for axis in reversed(buffer.order)]
-    axes += [axis for axis in reversed(range(len(starts_of(op)))) if axis not in extents]
+    axes += [axis for axis in reversed(range(len(starts_of(op)))) if axis not in extents and not _sliced_axes(op)]
     argument, whole_box = accesses.function.body.args.index(_parameter(array)), tuple(extents.get(a, 1) for a in axes)
     return TensorMap(
         argument, array.dtype.itemsize, tuple(axes), whole_box, buffer.swizzle_bytes, _sliced_axes(op), _capacity(array)
