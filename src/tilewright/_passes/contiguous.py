@@ -1,12 +1,14 @@
 """Turns a gather or scatter whose indices are ranges into the load or store that it amounts to."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright._ir import ArrayType, Function, Op, Value
-from tilewright._ir.dtypes import int32
-from tilewright._passes.rewrite import Rewriter, has_ops
+from tilewright._ir.dtypes import bool_, float32, int32
+from tilewright._ir.ops import starts_of
+from tilewright._passes.rewrite import Rewriter, count_uses, has_ops
 
 _DEEPEST = 16
 
@@ -19,8 +21,12 @@ class _Range:
     axis: int | None = None
 
 
-def recover_tiles(function: Function) -> Function:
-    return _Recoverer().run(function) if has_ops(function, "gather", "scatter") else function
+def recover_tiles(function: Function, sums: bool = False) -> Function:
+    """With `sums`, an atomic that only adds a matrix gets starts and `axes` too, as a store has them."""
+    kinds = ("gather", "scatter", "atomic") if sums else ("gather", "scatter")
+    return (
+        _Recoverer(count_uses(function.body) if sums else None).run(function) if has_ops(function, *kinds) else function
+    )
 
 
 def _views(tile: Value) -> Iterator[Op]:
@@ -71,12 +77,26 @@ def _only_checks_bounds(mask: Value, array: Value, ranges: list[_Range], views: 
 
 
 class _Recoverer(Rewriter):
+    def __init__(self, uses: Counter[Value] | None) -> None:
+        super().__init__()
+        self.uses = uses
+
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind in ("gather", "scatter") and (results := self.as_tile(op, *operands)) is not None:
-            return results
+        if op.kind in ("gather", "scatter") or self.only_adds_matrix(op):
+            results = self.as_tile(
+                op, operands[0], operands[1], operands[2], operands[len(operands) - len(starts_of(op)) :]
+            )
+            if results is not None:
+                return results
         return super().rewrite(op, operands)
 
-    def as_tile(self, op: Op, array: Value, mask: Value, tile: Value, *indices: Value) -> Sequence[Value] | None:
+    def only_adds_matrix(self, op: Op) -> bool:
+        if self.uses is None or op.kind != "atomic" or self.uses[op.result] or op.result.dtype != float32:
+            return False
+        is_loose = op.attrs["order"] == "relaxed" and op.attrs["scope"] != "sys"
+        return is_loose and op.attrs["fn"] == "add" and sum(extent > 1 for extent in op.result.shape) == 2
+
+    def as_tile(self, op: Op, array: Value, mask: Value, tile: Value, indices: list[Value]) -> Sequence[Value] | None:
         assert isinstance(array.type, ArrayType)
         ranges = [found for index in indices if (found := _range(index))]
         along = {found.axis: axis for axis, found in enumerate(ranges) if found.axis is not None}
@@ -89,6 +109,11 @@ class _Recoverer(Rewriter):
         attrs: dict[str, Any] = op.attrs | {"axes": axes, "written_as": op.kind}
         if op.kind == "scatter":
             return self.builder.op("store", [array, tile, *starts], **attrs).results
+        if op.kind == "atomic":
+            build, attrs["axes"] = self.builder, tuple(along[axis] for axis in long_axes)
+            matrix = build.reshape(tile, tuple(tile.shape[axis] for axis in long_axes))
+            unread = build.constant(True, bool_, matrix.shape), build.constant(0.0, tile.dtype, matrix.shape)
+            return build.op("atomic", [array, unread[0], matrix, unread[1], *starts], [matrix.type], **attrs).results
         if tile.constant is None:
             return None
         return [self.builder.value("load", [array, *starts], tile.type, padding=tile.constant, **attrs)]

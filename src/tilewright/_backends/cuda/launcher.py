@@ -19,7 +19,7 @@ _MAX_PARAMS_BYTES = 32764
 _CACHED_ADDRESSES = 256
 
 # The driver's enumerations. A copy that only moves bits takes the unsigned type of the right size.
-_DATA_TYPES, _TFLOAT32 = {1: 0, 2: 1, 4: 2, 8: 4}, 11
+_DATA_TYPES, _FLOAT32, _TFLOAT32 = {1: 0, 2: 1, 4: 2, 8: 4}, 7, 11
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _PROMOTE_256_BYTES, _FILL_ZERO = 0, 3, 0
 
@@ -85,7 +85,7 @@ class _TensorMaps(dict[int, bytes]):
         extents, strides, box = map_.geometry(array.shape, array.strides)
         rank = len(extents)
         self._encode = driver.library().cuTensorMapEncodeTiled
-        self._element = (_TFLOAT32 if map_.to_tfloat32 else _DATA_TYPES[map_.itemsize], rank)
+        self._element = (_TFLOAT32 if map_.to_tfloat32 else _FLOAT32 if map_.adds else _DATA_TYPES[map_.itemsize], rank)
         self._geometry = (
             (c_uint64 * rank)(*extents),
             (c_uint64 * rank)(*strides[1:]),

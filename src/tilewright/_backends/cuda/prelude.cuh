@@ -131,6 +131,7 @@ TW_FN void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.te
 
 // tensor_load(to, map, barrier, coordinates...) and tensor_store(map, from, coordinates...), innermost first.
 // tensor_load_for_pair writes, and signals, at the same offsets in both blocks of a cluster.
+// tensor_add is a store that adds each element atomically.
 #define TW_TENSOR_COPIES(RANK, PARAMETERS, SLOTS, OPERANDS)                                                           \
   TW_FN void tensor_load(u32 to, const TensorMap& map, u32 barrier, TW_LIST PARAMETERS) {                             \
     asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {" SLOTS "}], [%2];" \
@@ -144,12 +145,19 @@ TW_FN void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.te
   TW_FN void tensor_store(const TensorMap& map, u32 from, TW_LIST PARAMETERS) {                                       \
     asm volatile("cp.async.bulk.tensor." RANK ".global.shared::cta.bulk_group [%1, {" SLOTS "}], [%0];"               \
                  ::"r"(from), "l"(&map), "n"(0), TW_LIST OPERANDS : "memory");                                        \
+  }                                                                                                                   \
+  TW_FN void tensor_add(const TensorMap& map, u32 from, TW_LIST PARAMETERS) {                                         \
+    asm volatile("cp.reduce.async.bulk.tensor." RANK ".global.shared::cta.add.tile.bulk_group [%1, {" SLOTS "}], [%0];" \
+                 ::"r"(from), "l"(&map), "n"(0), TW_LIST OPERANDS : "memory");                                        \
   }
 TW_TENSOR_COPIES("1d", (i32 a), "%3", ("r"(a)))
 TW_TENSOR_COPIES("2d", (i32 a, i32 b), "%3, %4", ("r"(a), "r"(b)))
 TW_TENSOR_COPIES("3d", (i32 a, i32 b, i32 c), "%3, %4, %5", ("r"(a), "r"(b), "r"(c)))
 TW_TENSOR_COPIES("4d", (i32 a, i32 b, i32 c, i32 d), "%3, %4, %5, %6", ("r"(a), "r"(b), "r"(c), "r"(d)))
 TW_TENSOR_COPIES("5d", (i32 a, i32 b, i32 c, i32 d, i32 e), "%3, %4, %5, %6, %7", ("r"(a), "r"(b), "r"(c), "r"(d), "r"(e)))
+// True in one lane of a whole warp, always the same. After a test of the lane's number instead, ptxas would take the
+// warp to be divergent, and give up its uniform registers.
+TW_FN bool is_elected() { u32 is; asm volatile("{.reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p;}" : "=r"(is)); return is; }
 TW_FN void tensor_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 // All but this thread's newest PENDING groups have left shared memory, or have reached global memory.
 template <int PENDING> TW_FN void tensor_store_wait_read() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }

@@ -64,6 +64,7 @@ TARGETS = {
         matrix_moves=True,
         group_threads=128,
         register_split={2: (40, 232), 3: (32, 160)},
+        crowded_register_split={2: (24, 240)},
         wide_register_split={2: (72, 216), 3: (56, 152)},
     ),
 }

@@ -13,7 +13,7 @@ PARAMS_ALIGNMENT = 64
 
 _MAX_RANK = 5
 #: `TensorView` and its signature, in native/machine.h and native/copies.cpp.
-_TENSOR_VIEW = struct.Struct("=Q5Q5Q5I2I2H4s")
+_TENSOR_VIEW = struct.Struct("=Q5Q5Q5I2IH2?4s")
 _SIGNATURE = b"tmap"
 
 
@@ -74,7 +74,7 @@ def _encode(map_: TensorMap, array: ArrayArgument) -> bytes:
         )
     unused = [0] * (_MAX_RANK - len(extents))
     per_axis = [*extents, *unused, *strides, *unused, *box, *unused]
-    elements = map_.itemsize, map_.swizzle_bytes, map_.to_tfloat32
+    elements = map_.itemsize, map_.swizzle_bytes, map_.to_tfloat32, map_.adds
     view = _TENSOR_VIEW.pack(array.address, *per_axis, len(extents), *elements, _SIGNATURE)
     return view.ljust(TENSOR_MAP_BYTES, b"\0")
 

@@ -46,6 +46,8 @@ class TensorMap:
     capacity: int = 0
     #: The elements are float32, and the engine rounds them to the nearest even tfloat32 as it loads them.
     to_tfloat32: bool = False
+    #: The elements are float32, and the engine adds boxes to them.
+    adds: bool = False
 
     def geometry(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
         """The extents, the strides in bytes and the box, as they are encoded."""

@@ -34,12 +34,14 @@ Products
 Global memory. Each access has its array's `facts`, its `runs`, the axes that are `on_grid`, and its `caching`.
     store(...) {staging}                optionally through the copy engine; see `Staging`. One that `overwrites` first
                                         waits until the warp's earlier ones have landed.
-    atomic(...) {is_reduction}          a reduction does not wait for the old values
+    atomic(...) {is_reduction}          a reduction does not wait for the old values. One with `axes` has starts, as a
+                                        store does, and may have a `staging`.
     sync                                orders the block's global accesses
 
 Early loads. `fill`, `stash` and `prefetch` have the operands of an `access`, "load" or "gather", and its `layout`.
     fill {stream, part?}                the loader copies a tile into the next free slot of a ring, or a part of one
-    acquire {stream}                    a consumer waits for the next full slot
+    acquire {stream}                    a consumer waits for the next full slot. The first of a loop that is short of
+                                        registers says that it `is_crowded`.
     release(condition?) {stream}        a consumer's warp frees the oldest slot that it holds
     stash_reset {stash}                 empties a loop's `Stash`
     stash {stash, key}                  each thread starts copying its part of a tile into the slot that is open

@@ -95,6 +95,8 @@ class Plan:
     def register_split(self) -> tuple[int, int] | None:
         groups, spare = divmod(self.consumer_threads, self.target.group_threads)
         splits = self.target.wide_register_split if self.wide_loader else self.target.register_split
+        if not self.wide_loader and any("is_crowded" in op.attrs for op in self.consumer.body.walk()):
+            splits = {**splits, **self.target.crowded_register_split}
         return splits.get(groups) if self.memory.rings and not spare else None
 
     @property
@@ -131,7 +133,8 @@ def make_plan(function: Function, target: Target) -> Plan:
     function = optimize(function)
     # Before loops are split, while their bounds still show which blocks are the long ones.
     order = order_blocks(function, target)
-    function = optimize(decompose(use_reciprocals(recover_tiles(split_loops(function)))))
+    function = recover_tiles(split_loops(function), sums=has_ops(function, "mma"))
+    function = optimize(decompose(use_reciprocals(function)))
 
     threads = (choose_threads if has_ops(function, "mma") else plain_threads)(function, target)
     attempt = partial(_plan, function, target, threads, order)
@@ -215,6 +218,6 @@ def _synchronise(consumer: Function, threads: int, target: Target) -> None:
     defer_shuffles(consumer, threads, target)
     share_barriers(consumer)
     order_accesses(consumer)
-    schedule(consumer, threads)
+    schedule(consumer, threads, target)
     if threads > target.group_threads:
         take_turns(consumer, threads, target)

@@ -67,3 +67,5 @@ class Target:
     register_split: Mapping[int, tuple[int, int]]
     #: The same if the loader is a whole group that works on tiles.
     wide_register_split: Mapping[int, tuple[int, int]]
+    #: For consumers whose products take all the registers that they can get. The loader may then spill.
+    crowded_register_split: Mapping[int, tuple[int, int]]

@@ -101,9 +101,10 @@ bool land_a_load(Block& block, bool only_if_awaited) {
 
 // ---- Tensor stores
 
-void start_tensor_store(const TensorMap& map, u32 from, u32 rank, const i32* start) {
+void start_tensor_store(const TensorMap& map, u32 from, u32 rank, const i32* start, bool adds) {
   step();
   const Box box = checked_box("tensor_store", map, from, rank, start);
+  if (adds != box.view.adds) fail("tensor_add needs a tensor map of floats, and tensor_store one of bits");
   for (u32 axis = 0; axis < rank; axis++)
     if (start[axis] < 0) fail("tensor_store cannot start at the negative coordinate %d", start[axis]);
   // The card clips in whole chunks, so it writes past an inner extent that is not a multiple of 16 bytes.
@@ -126,7 +127,8 @@ static void read_for_store(Block& block, TensorStore& store) {
 static void land_store(const TensorStore& store) {
   const u8* next = store.data.data();
   for_each_chunk(store.box, [&](u32, u8* global, u32 valid) {
-    if (valid) memcpy(global, next, CHUNK_BYTES);
+    if (valid && !store.box.view.adds) memcpy(global, next, CHUNK_BYTES);
+    for (u32 i = 0; valid && store.box.view.adds && i < CHUNK_BYTES / sizeof(f32); i++) ((f32*)global)[i] += ((const f32*)next)[i];
     next += CHUNK_BYTES;
   });
 }

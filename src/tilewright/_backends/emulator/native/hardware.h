@@ -80,7 +80,7 @@ void write_shared(u32 address, const void* value, u32 bytes);
 void finish_atomic(void* address, const void* value, u32 bytes);
 
 void start_tensor_load(u32 to, const TensorMap& map, u32 barrier, u32 rank, const i32* start, bool for_pair);
-void start_tensor_store(const TensorMap& map, u32 from, u32 rank, const i32* start);
+void start_tensor_store(const TensorMap& map, u32 from, u32 rank, const i32* start, bool adds);
 void wait_tensor_stores(u32 pending, bool until_written);
 void start_copy(u32 to, const void* from, u32 bytes, u32 valid);
 void wait_copies(u32 pending);

@@ -40,7 +40,8 @@ struct Launch {
 struct TensorView {
   u64 address, extents[5], stride_bytes[5];
   u32 box[5], rank, itemsize;
-  u16 swizzle_bytes, to_tfloat32;
+  u16 swizzle_bytes;
+  bool to_tfloat32, adds;
   u32 signature;
 };
 

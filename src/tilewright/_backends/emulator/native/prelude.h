@@ -50,8 +50,13 @@ template <class... Start> TW_FN void tensor_load_for_pair(u32 to, const TensorMa
 }
 template <class... Start> TW_FN void tensor_store(const TensorMap& map, u32 from, Start... start) {
   const i32 coordinates[] = {(i32)start...};
-  tw_machine::start_tensor_store(map, from, sizeof...(start), coordinates);
+  tw_machine::start_tensor_store(map, from, sizeof...(start), coordinates, false);
 }
+template <class... Start> TW_FN void tensor_add(const TensorMap& map, u32 from, Start... start) {
+  const i32 coordinates[] = {(i32)start...};
+  tw_machine::start_tensor_store(map, from, sizeof...(start), coordinates, true);
+}
+TW_FN bool is_elected() { return thread_index() % 32 == 0; }
 template <int PENDING> TW_FN void tensor_store_wait_read() { tw_machine::wait_tensor_stores(PENDING, false); }
 template <int PENDING> TW_FN void tensor_store_wait() { tw_machine::wait_tensor_stores(PENDING, true); }
 

@@ -7,6 +7,7 @@ from tilewright._backends.gpu.emit.addresses import Addresses
 from tilewright._backends.gpu.emit.emitter import Emitter, prints
 from tilewright._backends.gpu.emit.indexing import guarded, is_first_copy
 from tilewright._backends.gpu.emit.numbers import c_type, is_narrow
+from tilewright._backends.gpu.emit.staging import staged_store
 from tilewright._backends.gpu.memory.ordering import acquires, releases
 from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import Op
@@ -26,6 +27,8 @@ def fenced(out: Emitter, op: Op) -> Iterator[None]:
 
 @prints("atomic")
 def atomic(out: Emitter, op: Op) -> None:
+    if "staging" in op.attrs:
+        return staged_store(out, op)
     fn, dtype, layout, code = op.attrs["fn"], op.result.dtype, layout_of(op.result), out.code
     updates, expected = out.addressable(op.operands[2]), out[op.operands[3]]
     where, result = Addresses(out, op, layout, once=True), out.define(op.result)

@@ -62,7 +62,7 @@ def write(out: Emitter, op: Op) -> None:
 @prints("sync")
 def sync(out: Emitter, op: Op) -> None:
     if out.plan.memory.staging_buffers:
-        out.code.line("if (lane == 0) tensor_store_wait<0>();")
+        out.code.line("tensor_store_wait<0>();")
         out.code.line("fence_async();")
     out.sync()
 

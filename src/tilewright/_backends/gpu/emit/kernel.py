@@ -121,4 +121,4 @@ def _consumer(out: Emitter) -> None:
     with token(out):
         run_blocks(out, out.plan.consumer)
     if out.plan.memory.staging_buffers:
-        out.code.line("if (lane == 0) tensor_store_wait_read<0>();  // shared memory goes with the block")
+        out.code.line("tensor_store_wait_read<0>();  // shared memory goes with the block")

@@ -86,6 +86,11 @@ def acquire(out: Emitter, op: Op) -> None:
     address = f"shared + {ring.offset} + ring{ring.index}.acquire() * {ring.slot_bytes}"
     # Where ptxas cannot see that the lanes agree, it moves each descriptor to uniform registers between two products.
     out.variables[op.result] = Variable(out.constant("u32", f"shuffle_word({address}, 0)", op.result.name))
+    if "is_crowded" in op.attrs:
+        # ptxas would compute all addresses and descriptors before the loop, and spill. It cannot see that this is zero.
+        zero = f"({out[op.result]} >> 31)"
+        thread, warp = (out.constant("u32", f"{name} + {zero}", name) for name in ("thread", "warp"))
+        out.code.line(f"const u32 thread = {thread}, warp = {warp}, lane = thread % {out.plan.target.lanes};")
 
 
 @prints("release")

@@ -13,6 +13,7 @@ from tilewright._backends.gpu.emit.numbers import c_type
 from tilewright._backends.gpu.memory.copies import STAGING_BYTES, Staging
 from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import Op
+from tilewright._ir.ops import WRITES
 
 
 @prints("restage")
@@ -24,8 +25,8 @@ def restage(out: Emitter, op: Op) -> None:
     buffer = out.constant(
         "u32", f"shared + {memory.staging} + warp * {memory.staging_buffers * STAGING_BYTES}", "buffer"
     )
-    if any(other.kind == "store" and "staging" in other.attrs for other in out.plan.consumer.body.walk()):
-        code.line("if (lane == 0) tensor_store_wait_read<0>();")
+    if any(other.kind in WRITES and "staging" in other.attrs for other in out.plan.consumer.body.walk()):
+        code.line("tensor_store_wait_read<0>();")
     with code.loop("box", layout_of(tile).count // count):
         code.line("sync_warp();")
         write_buffer(out, lambda r: registers[f"box * {count} + {r}"], staging.layout, staging.buffer, buffer)
@@ -39,22 +40,20 @@ def restage(out: Emitter, op: Op) -> None:
 
 def staged_store(out: Emitter, op: Op) -> None:
     staging: Staging = op.attrs["staging"]
-    memory, code, layout = out.plan.memory, out.code, layout_of(op.operands[1])
+    tile, copy = (op.operands[1], "tensor_store") if op.kind == "store" else (op.operands[2], "tensor_add")
+    memory, code, layout = out.plan.memory, out.code, layout_of(tile)
     assert staging.tensor_map
-    registers, buffers, count = out.addressable(op.operands[1]), memory.staging_buffers, staging.layout.count
+    registers, buffers, count = out.addressable(tile), memory.staging_buffers, staging.layout.count
     within = coordinates(layout, ("warp", out.plan.target.lanes), ("box", count))
     with code.loop("box", layout.count // count):
         address = f"shared + {memory.staging} + (warp * {buffers} + box % {buffers}) * {STAGING_BYTES}"
         buffer = out.constant("u32", address, "buffer")
-        code.line(f"if (lane == 0 && box == 0) tensor_store_wait{'' if 'overwrites' in op.attrs else '_read'}<0>();")
-        code.line(f"if (lane == 0 && box >= {buffers}) tensor_store_wait_read<{buffers - 1}>();")
+        code.line(f"if (box == 0) tensor_store_wait{'' if 'overwrites' in op.attrs else '_read'}<0>();")
+        code.line(f"if (box >= {buffers}) tensor_store_wait_read<{buffers - 1}>();")
         code.line("sync_warp();")
         write_buffer(out, lambda r: registers[f"box * {count} + {r}"], staging.layout, staging.buffer, buffer)
         code.line("fence_async_shared(), sync_warp();")
-        with code.block("if (lane == 0)"):
-            corner = box_corner(out, op, staging.tensor_map, within)
-            wanted = all_of([*is_first_copy(layout), f"({' | '.join(corner)}) >= 0"])
-            code.line(
-                f"if ({wanted}) tensor_store({map_of(out, op, staging.tensor_map)}, {buffer}, {', '.join(corner)});"
-            )
-            code.line("tensor_store_commit();")
+        corner = box_corner(out, op, staging.tensor_map, within)
+        wanted = all_of([*is_first_copy(layout), f"({' | '.join(corner)}) >= 0", "is_elected()"])
+        code.line(f"if ({wanted}) {copy}({map_of(out, op, staging.tensor_map)}, {buffer}, {', '.join(corner)});")
+        code.line("tensor_store_commit();")

@@ -69,12 +69,12 @@ def plan_boxes(op: Op, accesses: Accesses, target: Target) -> Stream | str:
     if not pads_with_zero(op):
         return "it pads with zeros only"
     buffer = swizzled(tile.dtype, tile.shape, inner)
-    if not buffer.swizzle_bytes:
-        return f"the tile needs rows of a multiple of 32 bytes, and a multiple of {SWIZZLE_ROWS} rows"
+    if not buffer.swizzle_bytes and (buffer.rows >= SWIZZLE_ROWS or tile.shape[inner] * tile.dtype.itemsize % 32):
+        return f"the tile needs rows of a multiple of 32 bytes, and up to {SWIZZLE_ROWS} rows or a multiple of that"
     assert target.copy_engine
     largest = target.copy_engine.largest_box_extent
     box = [buffer.panel_elems if axis == inner else extent for axis, extent in enumerate(tile.shape)]
-    if len(box) == 2:
+    if len(box) == 2 and buffer.swizzle_bytes:
         box[1 - inner] = max(rows for rows in range(SWIZZLE_ROWS, largest + 1, SWIZZLE_ROWS) if buffer.rows % rows == 0)
     if max(box) > largest:
         return f"an axis of the tile is longer than {largest}"
@@ -105,7 +105,7 @@ def join_streams(cat: Op, streams: Sequence[Stream]) -> Stream | None:
 
 
 def plan_staging(op: Op, layout: Layout, accesses: Accesses, target: Target) -> Staging | str:
-    """The way for the copy engine to store a tile from `layout`, or the reason that there is none."""
+    """The way for the copy engine to store or add a tile from `layout`, or the reason that there is none."""
     inner = _inner_axis(op, accesses, target) if len(layout.shape) == 2 else "the tile is not a matrix"
     if isinstance(inner, str):
         return inner
@@ -178,7 +178,7 @@ def _inner_axis(op: Op, accesses: Accesses, target: Target) -> int | str:
         return "no axis of the tile is contiguous in memory"
     if facts.unit_axis in sliced:
         return "the array is sliced along its contiguous axis"
-    if "order" in op.attrs:
+    if "order" in op.attrs and op.kind != "atomic":
         return "the access is ordered"
     if not facts.aligned or not accesses.is_round(op, VECTOR_BYTES // array.dtype.itemsize):
         return f"the array is empty, or its address, a stride or the start is not a multiple of {VECTOR_BYTES} bytes"
@@ -190,9 +190,8 @@ def _tensor_map(op: Op, buffer: InShared, box: Sequence[int], accesses: Accesses
     axes = [op.attrs["axes"][axis] for axis in reversed(buffer.order)]
     axes += [axis for axis in reversed(range(len(starts_of(op)))) if axis not in extents and not _sliced_axes(op)]
     argument, whole_box = accesses.function.body.args.index(_parameter(array)), tuple(extents.get(a, 1) for a in axes)
-    return TensorMap(
-        argument, array.dtype.itemsize, tuple(axes), whole_box, buffer.swizzle_bytes, _sliced_axes(op), _capacity(array)
-    )
+    geometry = tuple(axes), whole_box, buffer.swizzle_bytes, _sliced_axes(op)
+    return TensorMap(argument, array.dtype.itemsize, *geometry, _capacity(array), adds=op.kind == "atomic")
 
 
 def _parameter(array: Value) -> Value:

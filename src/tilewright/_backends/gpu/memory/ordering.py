@@ -83,7 +83,7 @@ class _Orderer:
     def __init__(self, role: Function, uses: Counter[Value]) -> None:
         self.facts, self.footprints, self.uses = role.facts, Footprints(role), uses
         #: If so, no barrier counts but a `sync`, which alone orders the copy engine too.
-        self.has_staged_stores = any(op.kind == "store" and "staging" in op.attrs for op in role.body.walk())
+        self.has_staged_stores = any(op.kind in WRITES and "staging" in op.attrs for op in role.body.walk())
 
     def visit(self, block: Block, pending: _Pending) -> _Pending:
         ops, block.ops = block.ops, []

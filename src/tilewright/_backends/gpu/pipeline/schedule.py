@@ -7,18 +7,23 @@ and the next step's first back to back.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright._backends.gpu.layouts.layout import replicated
+from tilewright._backends.gpu.place.mover import MOST_REGISTERS
 from tilewright._backends.gpu.placed import InRegisters, InShared, buffer_of
+from tilewright._backends.gpu.target import Target
 from tilewright._ir import Block, Builder, Function, Op, Value
 from tilewright._ir.dtypes import bool_
 from tilewright._ir.ops import LOOPS, carried
 from tilewright._passes.rewrite import count_uses
 
 _VIEWS = ("permute", "reshape")
+#: What a thread needs for addresses, counters and the arithmetic between products.
+_OTHER_REGISTERS = 32
 
 
 @dataclass(eq=False)
@@ -102,7 +107,7 @@ class _Timeline:
                 self.build.op("release", condition, **acquire.attrs)
 
 
-def schedule(function: Function, threads: int) -> None:
+def schedule(function: Function, threads: int, target: Target) -> None:
     for op in function.body.walk():
         if op.kind == "mma" and op.attrs["choice"].is_asynchronous:
             op.kind = "mma_start"
@@ -112,13 +117,17 @@ def schedule(function: Function, threads: int) -> None:
                 acquire.attrs["read_by_threads"] = True
             if (written := buffer_of(tile).made_by("to_shared", "pack")) and op.kind == "mma_start":
                 written.attrs["read_asynchronously"] = True
-    _Scheduler(count_uses(function.body), InRegisters(bool_, (), layout=replicated((), threads))).block(function.body)
+    flag = InRegisters(bool_, (), layout=replicated((), threads))
+    _, registers = target.register_split.get(threads // target.group_threads, (0, MOST_REGISTERS))
+    _Scheduler(count_uses(function.body), flag, registers - _OTHER_REGISTERS).block(function.body)
 
 
 @dataclass
 class _Scheduler:
     uses: Counter[Value]
     flag: InRegisters
+    #: For the results and operands of products.
+    registers: int
 
     def block(self, block: Block, loop: Op | None = None) -> _Timeline:
         """Schedules a block, and gives the work that it leaves in flight, which only a loop's body does."""
@@ -131,6 +140,9 @@ class _Scheduler:
         trial.walk(ops)
         variables = {flight.start: self.variable(flight.start, loop, ops) if loop else None for flight in trial.flights}
         stuck = [flight for flight in trial.flights if variables[flight.start] is None]
+        if loop and self.is_crowded(block, trial):
+            next((op for op in ops if op.kind == "acquire"), ops[0]).attrs["is_crowded"] = True
+            stuck = list(trial.flights)
         trial.retire(stuck)
 
         timeline, left = _Timeline(), _Timeline()
@@ -155,6 +167,15 @@ class _Scheduler:
             block.args.append(timeline.stepped)
             block.yields.append(build.value("constant", [], self.flag, value=True))
         return left
+
+    def is_crowded(self, body: Block, trial: _Timeline) -> bool:
+        """Whether a step's first results would not fit beside the operands of the last step's products. ptxas would
+        then serialise every product of the kernel."""
+        early = itertools.takewhile(lambda op: op.kind != "mma_wait", trial.build.block.ops)
+        results = {op.result for op in early if op.kind == "mma_start" and op.attrs["home"] is None}
+        sums = {_chain_head(start).result for new in body.yields if (start := new.made_by("mma_start"))}
+        held = sum(_registers(flight.start.operands[0]) for flight in trial.flights)
+        return bool(held and results - sums) and held + sum(map(_registers, results | sums)) > self.registers
 
     def nested(self, op: Op, build: Builder) -> None:
         """Appends `op` with its blocks scheduled, and finishes what a loop leaves in flight."""
@@ -184,6 +205,10 @@ class _Scheduler:
         still_read = {*loop.blocks[0].yields, *(value for op in after for value in op.reads())}
         variables = enumerate(carried(loop))
         return next((i for i, (_, arg, new, _) in variables if new is start.result and arg not in still_read), None)
+
+
+def _registers(tile: Value) -> int:
+    return tile.type.layout.count * tile.dtype.itemsize // 4 if isinstance(tile.type, InRegisters) else 0
 
 
 def _writers(pack: Op) -> set[Op]:

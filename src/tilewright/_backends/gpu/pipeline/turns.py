@@ -8,7 +8,7 @@ which means that each turn that is taken is also passed on.
 from tilewright._backends.gpu.pipeline.balance import is_arithmetic_bound
 from tilewright._backends.gpu.target import Target
 from tilewright._ir import Function, Op
-from tilewright._ir.ops import LOOPS
+from tilewright._ir.ops import LOOPS, PURE
 
 
 def take_turns(consumer: Function, threads: int, target: Target) -> None:
@@ -23,7 +23,35 @@ def take_turns(consumer: Function, threads: int, target: Target) -> None:
                 block.ops.append(op)
             else:
                 _share_products(body)
-                block.ops += [Op("take_turn", []), op, Op("pass_turn", [])]
+                _enter(block.ops, op)
+
+
+def _enter(ops: list[Op], loop: Op) -> None:
+    """Appends a loop that starts and ends within a turn.
+
+    A group keeps the token between the parts of a split loop. Passing it on would cost half a step, even for a part
+    with no steps. The parts take the same slots in the same order, so this waits for nothing that a next step does not.
+    """
+    last = next((i for i in reversed(range(len(ops))) if not _never_waits_for_others(ops[i])), 0)
+    if (
+        last
+        and ops[last - 1].kind in LOOPS
+        and ops[last].kind == "pass_turn"
+        and _slots_taken(ops[last - 1]) == _slots_taken(loop)
+    ):
+        del ops[last]
+    else:
+        ops.append(Op("take_turn", []))
+    ops += [loop, Op("pass_turn", [])]
+
+
+def _never_waits_for_others(op: Op) -> bool:
+    return op.kind in PURE - {"mma"} | {"mma_wait", "release", "renumber", "fold_lanes", "first_lane"}
+
+
+def _slots_taken(loop: Op) -> list[object]:
+    acquires = (op for op in loop.blocks[0].ops if op.kind == "acquire")
+    return [(op.location, op.attrs["stream"].tensor_map, op.result.type) for op in acquires]
 
 
 def _starts_and_waits(ops: list[Op]) -> list[list[int]]:

@@ -59,7 +59,7 @@ def _store_product(placer: Placer, op: Op, layout: Layout) -> Sequence[Value]:
     facts, tile = (op, layout, placer.accesses, placer.target), op.operands[1 if op.kind == "store" else 2]
     staging = plan_staging(*facts) if placer.stage_stores else "there is no room"
     if isinstance(staging, Staging):
-        placer.remarks.taken(op, "store goes through shared memory and the copy engine")
+        placer.remarks.taken(op, f"{op.kind} goes through shared memory and the copy engine")
         return _direct(placer, op, layout, _operands(placer, op, layout), staging=staging)
     if op.kind == "store":
         placer.remarks.declined(op, f"store cannot use the copy engine: {staging}")
