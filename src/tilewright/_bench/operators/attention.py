@@ -226,6 +226,7 @@ ENTRIES = [
                 sinks=lambda make: make(2), softmax_scale=0.2,
             ),
             _case("narrower values", (1, 70, 2, 192), QKV, value_size=128, kv_heads=1),
+            _case("many keys", (1, 70, 2, 128), QKV, keys=2100, kv_heads=1),
             _case("wide", (1, 130, 1, 256), QKV),
             _case("own score", (2, 40, 1, 20), QKV, torch.float32, score_mod=squashed),
             _case("doubles", (1, 9, 2, 3), QKV, torch.float64, score_mod=alibi, aux_tensors=lambda make: (make(2),)),

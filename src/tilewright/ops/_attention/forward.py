@@ -2,7 +2,7 @@
 
 import tilewright as tw
 from tilewright.ops._arrays import Array, Int
-from tilewright.ops._attention.rules import Rules, positions
+from tilewright.ops._attention.rules import Rules, own_tile, positions, tile_grid
 from tilewright.ops._attention.softmax import product, start_softmax
 from tilewright.ops._attention.tiles import forward_tiles
 from tilewright.ops._attention.visits import list_visits, steps, visit
@@ -13,11 +13,11 @@ def attention_forward(
     q: Array, k: Array, v: Array, sinks: Array, out: Array, lse: Array, lists: Array, rules: Rules,
     BM: Int, BN: Int, D: Int, DV: Int,
 ) -> None:  # fmt: skip
-    i, head = tw.bid(0), tw.bid(1)
-    kv_head, pairs = head // (q.shape[2] // k.shape[2]), rules.sequences(q, k, tw.bid(2))
-    if pairs.queries.ends_before(i * BM):
+    (own, i), head = own_tile(q, rules.query_starts, BM), tw.bid(1)
+    if own.ends_before(i * BM):
         return
-    rows, queries = positions(i, BM)[:, None], pairs.queries.load(q, head, i, BM, D)
+    kv_head, pairs = head // (q.shape[2] // k.shape[2]), rules.sequences(q, k, own.batch)
+    rows, queries = positions(i, BM)[:, None], own.load(q, head, i, BM, D)
     softmax = start_softmax(BM, DV, v.dtype)
     for step in range(*steps(lists, pairs, head, i, pairs.key_tiles(i, BM, BN))):
         tile = visit(lists, pairs, head, i, step)
@@ -26,13 +26,13 @@ def attention_forward(
         scores = tile.masked(pairs, scores, head, rows, columns, past_end=True)
         softmax = softmax.absorb(scores, factor, pairs.keys.load(v, kv_head, tile.index, BN, DV))
     result, log_sums = softmax.finish(None if sinks is None else tw.load(sinks, head, ()))
-    pairs.queries.store(out, head, i, result)
-    pairs.queries.store(lse, head, i, log_sums)
+    own.store(out, head, i, result)
+    own.store(lse, head, i, log_sums)
 
 
-def forward(q: Array, k: Array, v: Array, sinks: Array, out: Array, lse: Array, rules: Rules, longest: int) -> None:
+def forward(q: Array, k: Array, v: Array, sinks: Array, out: Array, lse: Array, rules: Rules) -> None:
     """All arrays but `sinks` are (batch, length, heads, size)."""
-    tiles = forward_tiles(q, v)
+    tiles = forward_tiles(q, k, v, rules)
     lists = list_visits(q, k, rules, tiles.BM, tiles.BN)
-    grid = tw.cdiv(longest, tiles.BM), q.shape[2], rules.count(q)
+    grid = tile_grid(q, rules.query_starts, q.shape[2], tiles.BM)
     attention_forward[grid](q, k, v, sinks, out, lse, lists, rules, *tiles)

@@ -43,7 +43,7 @@ def attention(
     Gradients reach `q`, `k`, `v` and `sinks`. With `deterministic` they are the same in every run, bit for bit.
     """
     options = causal, softmax_scale, window_size, softcap, sinks, score_mod, mask_mod, tuple(aux_tensors) or None
-    results = _attention(q, k, v, *options)
+    results = _attention(q, k, v, *options, None, None, deterministic)
     return results if return_lse else results[0]
 
 
@@ -53,8 +53,8 @@ def attention_varlen(
     v: Array,
     cu_seqlens_q: Array,
     cu_seqlens_k: Array,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
     causal: bool = False,
     *,
     softmax_scale: float | None = None,
@@ -70,12 +70,12 @@ def attention_varlen(
     """`attention` within each of some packed sequences, as flash-attn's `flash_attn_varlen_func`.
 
     `q`, `k` and `v` are (tokens, heads, head size), and the log-sum-exp is (heads, tokens). Sequence `b` has the
-    queries from `cu_seqlens_q[b]` up to `cu_seqlens_q[b + 1]`, and likewise its keys; it may be empty. None may be
-    longer than `max_seqlen_q` and `max_seqlen_k` say. Rows that belong to no sequence are left uninitialised. The
+    queries from `cu_seqlens_q[b]` up to `cu_seqlens_q[b + 1]`, and likewise its keys; it may be empty. Rows that belong
+    to no sequence are left uninitialised. `max_seqlen_q` and `max_seqlen_k` are not needed, and have no effect. The
     indices of `score_mod` and `mask_mod` count within the sequence.
     """
     check_array("cu_seqlens_q", cu_seqlens_q)
     check_array("cu_seqlens_k", cu_seqlens_k)
     options = causal, softmax_scale, window_size, softcap, sinks, score_mod, mask_mod, tuple(aux_tensors) or None
-    results = _attention(q, k, v, *options, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+    results = _attention(q, k, v, *options, cu_seqlens_q, cu_seqlens_k, deterministic)
     return results if return_lse else results[0]

@@ -25,19 +25,18 @@ def _attention(
     q: Array, k: Array, v: Array, causal: bool = False, scale: float | None = None, window: Sequence[int] = (-1, -1),
     softcap: float = 0.0, sinks: Array | None = None, score_mod: Function | None = None,
     mask_mod: Function | None = None, aux: Sequence[Array] | None = None, cu_seqlens_q: Array | None = None,
-    cu_seqlens_k: Array | None = None, max_seqlen_q: int = 0, max_seqlen_k: int = 0,
+    cu_seqlens_k: Array | None = None, deterministic: bool = False,
 ) -> Iterator[tuple[Array, Array]]:  # fmt: skip
-    packed = cu_seqlens_q is not None
-    _check_arrays(q, k, v, sinks, packed)
+    _check_arrays(q, k, v, sinks, packed=cu_seqlens_q is not None)
     check_options(scale, window, softcap)
     if cu_seqlens_q is not None:
-        _check_packing(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+        _check_packing(cu_seqlens_q, cu_seqlens_k)
     out = empty(q, (*q.shape[:-1], v.shape[-1]))
     lse = empty(q, (*q.shape[:-3], q.shape[-2], q.shape[-3]), sum_dtype(dtype_of(q)))
     yield out, lse
     rules = make_rules(q, causal, scale, window, softcap, score_mod, mask_mod, aux, cu_seqlens_q, cu_seqlens_k)
     q, k, v, out, lse = _batched(q, k, v, out, _by_row(lse))
-    forward(q, k, v, sinks, out, lse, rules, min(max_seqlen_q, q.shape[1]) if packed else q.shape[1])
+    forward(q, k, v, sinks, out, lse, rules)
 
 
 @operator(results=("dq", "dk", "dv", "dsinks"))
@@ -45,30 +44,28 @@ def _attention_backward(
     dout: Array, dlse: Array | None, out: Array, lse: Array, q: Array, k: Array, v: Array, causal: bool,
     scale: float | None, window: Sequence[int], softcap: float, sinks: Array | None, score_mod: Function | None,
     mask_mod: Function | None, aux: Sequence[Array] | None, cu_seqlens_q: Array | None, cu_seqlens_k: Array | None,
-    max_seqlen_q: int, max_seqlen_k: int,
+    deterministic: bool,
 ) -> Iterator[tuple[Array, ...]]:  # fmt: skip
     dq, dk, dv, dsinks = empty(q), empty(k), empty(v), empty(q, (0,)) if sinks is None else empty(sinks)
     yield dq, dk, dv, dsinks
     rules = make_rules(q, causal, scale, window, softcap, score_mod, mask_mod, aux, cu_seqlens_q, cu_seqlens_k)
-    longest = q.shape[-3], k.shape[-3]
-    if cu_seqlens_q is not None:
-        longest = min(max_seqlen_q, longest[0]), min(max_seqlen_k, longest[1])
     results = _batched(out, _by_row(lse), dout, _by_row(dlse))
-    backward((*_batched(q, k, v), sinks), results, (*_batched(dq, dk, dv), dsinks), rules, longest)
+    backward((*_batched(q, k, v), sinks), results, (*_batched(dq, dk, dv), dsinks), rules, deterministic)
 
 
 @_attention.gradient
 def _(
     grad_out: Array, grad_lse: Array, out: Array, lse: Array, q: Array, k: Array, v: Array, causal: bool,
     scale: float | None, window: Sequence[int], softcap: float, sinks: Array, score_mod: Function, mask_mod: Function,
-    aux: Sequence[Array] | None, cu_seqlens_q: Array, cu_seqlens_k: Array, max_seqlen_q: int, max_seqlen_k: int,
+    aux: Sequence[Array] | None, cu_seqlens_q: Array, cu_seqlens_k: Array, deterministic: bool,
 ) -> dict[str, Array]:  # fmt: skip
     dout = out.new_zeros(out.shape) if grad_out is None else grad_out
     if 0 in dout.stride():  # as that of a sum is, which could not be copied in tiles
         dout = dout.contiguous()
     options = causal, scale, window, softcap, sinks, score_mod, mask_mod, aux
-    packing = cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k
-    gradients = _attention_backward(dout, grad_lse, out, lse, q, k, v, *options, *packing)
+    gradients = _attention_backward(
+        dout, grad_lse, out, lse, q, k, v, *options, cu_seqlens_q, cu_seqlens_k, deterministic
+    )
     return dict(zip(("q", "k", "v", "sinks"), gradients, strict=True))
 
 
@@ -99,14 +96,11 @@ def check_options(scale: float | None, window: Sequence[int], softcap: float) ->
         raise ValueError(f"`window_size` must be two counts of keys, each -1 for no limit, not {tuple(window)}")
 
 
-def _check_packing(query_starts: Array, key_starts: Array, longest_query: int, longest_key: int) -> None:
+def _check_packing(query_starts: Array, key_starts: Array) -> None:
     check("cu_seqlens_q", query_starts, ("sequences + 1",), (tw.int32, tw.int64))
     check("cu_seqlens_k", key_starts, query_starts.shape, (tw.int32, tw.int64))
     if query_starts.shape[0] == 0:
         raise ValueError("`cu_seqlens_q` must start with 0, but is empty")
-    for name, longest in ("max_seqlen_q", longest_query), ("max_seqlen_k", longest_key):
-        if longest < 0:
-            raise ValueError(f"`{name}` must not be negative, but is {longest}")
 
 
 def make_rules(

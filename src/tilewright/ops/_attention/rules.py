@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tilewright as tw
+from tilewright.ops._arrays import Array
 from tilewright.ops._attention.softmax import LOG2_E, tanh
 
 
@@ -23,8 +24,12 @@ class Sequence:
         tw.store(self._part(array), (self._entry(), index, head, 0), tile.astype(array.dtype)[None, :, None])
 
     def ends_before(self, position: Any) -> Any:
-        """The grid covers the longest of packed sequences."""
+        """A grid has some blocks to spare after each packed sequence."""
         return self.start is not None and self.length <= position
+
+    def first_tile(self, rows: int) -> Any:
+        """Its number, if each sequence starts a new tile. That takes at most one more than packing them does."""
+        return (self.batch * self.length if self.start is None else self.start) // rows + self.batch
 
     def _entry(self) -> Any:
         return self.batch if self.start is None else 0
@@ -41,6 +46,27 @@ def sequence_of(array: tw.Array, starts: tw.Array | None, batch: Any) -> Sequenc
     return Sequence(batch, start, stop - start)
 
 
+def tile_grid(array: Array, starts: Array | None, heads: int, rows: int) -> tuple[int, int, int]:
+    """Blocks for all tiles of `rows`, of each head and sequence."""
+    if starts is None:
+        return tw.cdiv(array.shape[1], rows), heads, array.shape[0]
+    return array.shape[1] // rows + starts.shape[0] - 1, heads, int(starts.shape[0] > 1)
+
+
+def own_tile(array: tw.Array, starts: tw.Array | None, rows: int) -> tuple[Sequence, Any]:
+    """The sequence of a block of `tile_grid`, and which of its tiles it has."""
+    if starts is None:
+        return sequence_of(array, None, tw.bid(2)), tw.bid(0)
+    low, high = tw.int32(0), starts.shape[0] - 1
+    while high - low > 1:
+        middle = (low + high) >> 1
+        is_reached = sequence_of(array, starts, middle).first_tile(rows) <= tw.bid(0)
+        low, high = tw.where(is_reached, middle, low), tw.where(is_reached, high, middle)
+    own = sequence_of(array, starts, low)
+    index = tw.bid(0) - own.first_tile(rows)
+    return own, tw.where(index < 0, tw.cdiv(own.length, rows), index)
+
+
 def positions(index: Any, count: int) -> tw.Tile:
     return tw.add(index * count, tw.arange(count, dtype=tw.int32))
 
@@ -51,7 +77,7 @@ class Rules:
     cap: Any
     #: How many keys a query sees on each side of its own, or None for all.
     left: Any
-    right: Any
+    right: tw.Constant[Any]
     score_mod: tw.Constant[Any]
     mask_mod: tw.Constant[Any]
     aux: tuple[Any, ...]
@@ -62,6 +88,11 @@ class Rules:
     def count(self, q: Any) -> int:
         """Of sequences."""
         return int(q.shape[0] if self.query_starts is None else self.query_starts.shape[0] - 1)
+
+    def keys_seen(self, k: Any) -> float:
+        """By a typical query, roughly."""
+        keys = k.shape[0] * k.shape[1] / max(self.count(k), 1)
+        return sum(keys / 2 if side is None else min(side, keys / 2) for side in (self.left, self.right))
 
     def sequences(self, q: tw.Array, k: tw.Array, batch: tw.Tile) -> "Pairs":
         return Pairs(self, sequence_of(q, self.query_starts, batch), sequence_of(k, self.key_starts, batch), q.dtype)
@@ -111,7 +142,7 @@ class Pairs:
     def hide(self, scores: tw.Tile, rows: tw.Tile, columns: tw.Tile, past_end: bool = True) -> tw.Tile:
         """What lies outside the window and, with `past_end`, after the last key."""
         own = rows + (self.keys.length - self.queries.length)
-        visible = columns < self.keys.length if past_end else True
+        visible = columns < self.keys.length if past_end and self.rules.right != 0 else True
         if self.rules.left is not None:
             visible &= columns >= own - self.rules.left
         if self.rules.right is not None:

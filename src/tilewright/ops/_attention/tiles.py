@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import tilewright as tw
 from tilewright.ops._arrays import Array, dtype_of, power_of_two, round_up
+from tilewright.ops._attention.rules import Rules
+
+_MANY_KEYS = 2048
 
 
 class Tiles(NamedTuple):
@@ -15,8 +18,10 @@ class Tiles(NamedTuple):
     DV: int
 
 
-def forward_tiles(q: Array, v: Array) -> Tiles:
-    return _tiles(q, v, {64: (192, 128), 128: (128, 128), 192: (128, 96), 256: (128, 80)})
+def forward_tiles(q: Array, k: Array, v: Array, rules: Rules) -> Tiles:
+    # Narrow heads run best with a third group of warps, unless its rows would often be past the end or masked.
+    narrow = 192 if rules.keys_seen(k) >= _MANY_KEYS else 128
+    return _tiles(q, v, {64: (narrow, 128), 128: (128, 128), 192: (128, 96), 256: (128, 80)})
 
 
 def query_gradient_tiles(q: Array, v: Array) -> Tiles:
@@ -24,7 +29,13 @@ def query_gradient_tiles(q: Array, v: Array) -> Tiles:
 
 
 def key_gradient_tiles(q: Array, v: Array) -> Tiles:
-    return _tiles(q, v, {64: (128, 128), 128: (64, 128), 192: (64, 64), 256: (64, 64)})
+    return _tiles(q, v, {64: (64, 192), 128: (64, 128), 192: (64, 64), 256: (64, 64)})
+
+
+def is_one_pass_quicker(q: Array, k: Array, v: Array, rules: Rules) -> bool:
+    """For the gradients. It needs a tile of keys for each of two groups, and enough work to pay for the wide sums."""
+    is_balanced = key_gradient_tiles(q, v) == (64, 128, 128, 128)
+    return is_balanced and rules.mask_mod is None and rules.keys_seen(k) >= _MANY_KEYS
 
 
 def _tiles(q: Array, v: Array, by_size: dict[int, tuple[int, int]]) -> Tiles:

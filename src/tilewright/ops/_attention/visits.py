@@ -66,8 +66,8 @@ def _classify(q: tw.Array, k: tw.Array, kinds: tw.Array, rules: Rules, BY_KEY: B
         for head in range(heads):
             pairs = rules.sequences(q, k, tw.int32(batch))
             seen = Visit(0, None).masked(pairs, tw.zeros((BM, BN), tw.float32), head, rows, columns, True) == 0
-            found = tw.reduce(tw.where(seen, 1, 2).reshape((BM * BN,)), 0, tw.bitwise_or, 0)
-            kind = tw.where(found == 1, WHOLLY, tw.where(found == 2, HIDDEN, PARTLY))
+            count = tw.sum(seen)
+            kind = tw.where(count == BM * BN, WHOLLY, tw.where(count == 0, HIDDEN, PARTLY))
             tw.store(kinds, (batch, head, tw.bid(0), tw.bid(1)), kind.astype(kinds.dtype))
 
 
