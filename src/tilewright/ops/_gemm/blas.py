@@ -14,7 +14,8 @@ from tilewright.ops._arrays import FLOATS, HALVES, Array, Int, dtype_of, empty
 from tilewright.ops._checks import check
 from tilewright.ops._gemm.epilogue import Epilogue
 from tilewright.ops._gemm.kernels import sum_dtype_of
-from tilewright.ops._gemm.launches import multiply, strides_of
+from tilewright.ops._gemm.launches import multiply
+from tilewright.ops._gemm.packing import strides_of
 from tilewright.ops._operator import operator
 
 FACTORS = (*FLOATS, tw.int8)

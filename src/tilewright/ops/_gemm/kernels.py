@@ -4,6 +4,7 @@
 `partials`, one array for each right factor, and `combine_kernel` adds those up in a fixed order.
 """
 
+import math
 from typing import Any
 
 import tilewright as tw
@@ -71,31 +72,34 @@ def promoting_kernel(
     A group's sum needs registers beside the total's, so a wide tile is computed in `PARTS`.
     """
 
-    def scales_at(k: Any) -> tuple[tw.Tile, ...]:
-        if not scales:
-            return ()
-        right = tuple(
-            tw.load(scales[1], (k, j * width // BN if SHARED == 1 else j * BN // SHARED), (1, width)) for j in columns
-        )
-        return tw.load(scales[0], (i, k), (BM, 1)), *right
-
     tw.grid_dependency_control_wait()
     tw.grid_dependency_control_launch_dependents()
     i, columns = tw.bid(0), tuple(tw.bid(1) * PARTS + part for part in range(PARTS))
-    width = BN if SHARED == 1 else 1
     _, first, steps = _share(a, epilogue.out, partials, GROUP)
     zeros = tw.zeros((BM, BN), tw.float32)
-    sums, ahead = (zeros,) * PARTS, scales_at(first)
+    sums = (zeros,) * PARTS
     for step in range(steps):
         k = first + step
-        now, ahead = ahead, scales_at(k + 1)  # a step early, since no loader fetches them
         left = tw.load(a, (i, k), (BM, GROUP))
         totals: tuple[tw.Tile, ...] = ()
-        for part in tw.static_iter(range(PARTS)):
-            group = tw.mma(left, tw.load(b, (k, columns[part]), (GROUP, BN)), zeros)
-            totals += (sums[part] + (group * (now[0] * now[1 + part]) if scales else group),)
+        for j, total in zip(columns, sums):  # noqa: B905
+            group = tw.mma(left, tw.load(b, (k, j), (GROUP, BN)), zeros)
+            if scales and not totals:  # read while the first product runs
+                row_scales = tw.load(scales[0], (i, k), (BM, 1))
+            if scales:
+                group *= row_scales * _column_scales(scales[1], k, j, BN, SHARED)
+            totals += (total + group,)
         sums = totals
     _deliver(epilogue, partials, (i, tw.bid(1)), (tw.cat(sums, 1) if PARTS > 1 else sums[0],))
+
+
+def _column_scales(scales: tw.Array, k: Any, j: Any, BN: int, SHARED: int) -> tw.Tile:
+    """Each that several columns share is read once."""
+    if SHARED == 1:
+        return tw.load(scales, (k, j), (1, BN))
+    run = math.gcd(BN, SHARED)
+    values = tuple(tw.load(scales, (k, (j * BN + start) // SHARED), ()) for start in range(0, BN, run))
+    return tw.cat(tuple(tw.broadcast_to(value, (1, run)) for value in values), 1) if run < BN else values[0]
 
 
 @tw.kernel
