@@ -1,5 +1,6 @@
 """Tilewright compiles kernels written as arithmetic on tiles, and runs them where their arrays are."""
 
+import importlib as _importlib
 import typing as _typing
 
 from tilewright import compat as compat
@@ -35,3 +36,9 @@ from tilewright._tuning.guard import guard as guard
 __version__ = "0.1.0"
 if not _typing.TYPE_CHECKING:  # a type checker cannot read a computed list, and takes `*` and `x as x` for exports
     __all__ = [name for name in dir() if name[0] != "_"]
+
+    def __getattr__(name: str) -> object:
+        """The operators load on first use, since they import PyTorch."""
+        if name != "ops":
+            raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+        return _importlib.import_module("tilewright.ops")

@@ -62,8 +62,8 @@ class Operator:
     def gradient(self, backward: Gradient) -> Gradient:
         """For the function that gives the gradients of the arguments, by name.
 
-        Its parameters may name arguments and results, which are then saved for it; `grad_` and a result's name; and
-        `wanted`, the names of the arguments that need a gradient.
+        Its parameters may name arguments and results, which are then saved for it; `arguments`, which is all of them;
+        `grad_` and a result's name; and `wanted`, the names of the arguments that need a gradient.
         """
         if self.torch:
             self.torch.differentiate(backward)

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 if TYPE_CHECKING:
     from tilewright.ops._operator import Function, Gradient, Operator
@@ -57,22 +58,24 @@ class Registration:
 
     def differentiate(self, backward: Gradient) -> None:
         needs, results = inspect.signature(backward).parameters, self.operator.results
+        saved = {*needs, *self.names} if "arguments" in needs else needs
 
         def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
             outputs = dict(zip(results, output if len(results) > 1 else [output], strict=True))
             values = dict(zip(self.names, self._with_functions(inputs), strict=True)) | outputs
-            tensors = {name: value for name, value in values.items() if name in needs and isinstance(value, Tensor)}
-            ctx.save_for_backward(*tensors.values())
-            ctx.tensor_names = list(tensors)
-            ctx.others = {name: value for name, value in values.items() if name in needs and name not in tensors}
+            leaves, ctx.tree = tree_flatten({name: value for name, value in values.items() if name in saved})
+            ctx.save_for_backward(*(leaf if isinstance(leaf, Tensor) else None for leaf in leaves))
+            ctx.others = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
             ctx.mark_non_differentiable(*(out for name, out in outputs.items() if f"grad_{name}" not in needs))
             ctx.set_materialize_grads(len(results) == 1)
 
         def gradients(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
             flags = dict(zip(self.names, ctx.needs_input_grad, strict=False))
             wanted = {name for name, flag in flags.items() if (any(flag) if isinstance(flag, list) else flag)}
-            values = ctx.others | dict(zip(ctx.tensor_names, ctx.saved_tensors, strict=True))
+            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+            values = tree_unflatten([other if tensor is None else tensor for tensor, other in pairs], ctx.tree)
             values |= {f"grad_{name}": grad for name, grad in zip(results, grads, strict=True)} | {"wanted": wanted}
+            values["arguments"] = [values.get(name) for name in self.names]
             found: dict[str, Any] = dict.fromkeys(wanted)
             if any(grad is not None for grad in grads):
                 found = backward(**{name: values[name] for name in needs})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ _WIDEST_WINDOW = 2**30
 def _attention(
     q: Array, k: Array, v: Array, causal: bool = False, scale: float | None = None, window: Sequence[int] = (-1, -1),
     softcap: float = 0.0, sinks: Array | None = None, score_mod: Function | None = None,
-    mask_mod: Function | None = None, aux: Sequence[Array] | None = None, cu_seqlens_q: Array | None = None,
+    mask_mod: Function | None = None, aux_tensors: Sequence[Array] | None = None, cu_seqlens_q: Array | None = None,
     cu_seqlens_k: Array | None = None, deterministic: bool = False,
 ) -> Iterator[tuple[Array, Array]]:  # fmt: skip
     _check_arrays(q, k, v, sinks, packed=cu_seqlens_q is not None)
@@ -34,7 +35,7 @@ def _attention(
     out = empty(q, (*q.shape[:-1], v.shape[-1]))
     lse = empty(q, (*q.shape[:-3], q.shape[-2], q.shape[-3]), sum_dtype(dtype_of(q)))
     yield out, lse
-    rules = make_rules(q, causal, scale, window, softcap, score_mod, mask_mod, aux, cu_seqlens_q, cu_seqlens_k)
+    rules = make_rules(q, causal, scale, window, softcap, score_mod, mask_mod, aux_tensors, cu_seqlens_q, cu_seqlens_k)
     q, k, v, out, lse = _batched(q, k, v, out, _by_row(lse))
     forward(q, k, v, sinks, out, lse, rules)
 
@@ -43,29 +44,22 @@ def _attention(
 def _attention_backward(
     dout: Array, dlse: Array | None, out: Array, lse: Array, q: Array, k: Array, v: Array, causal: bool,
     scale: float | None, window: Sequence[int], softcap: float, sinks: Array | None, score_mod: Function | None,
-    mask_mod: Function | None, aux: Sequence[Array] | None, cu_seqlens_q: Array | None, cu_seqlens_k: Array | None,
-    deterministic: bool,
+    mask_mod: Function | None, aux_tensors: Sequence[Array] | None, cu_seqlens_q: Array | None,
+    cu_seqlens_k: Array | None, deterministic: bool,
 ) -> Iterator[tuple[Array, ...]]:  # fmt: skip
     dq, dk, dv, dsinks = empty(q), empty(k), empty(v), empty(q, (0,)) if sinks is None else empty(sinks)
     yield dq, dk, dv, dsinks
-    rules = make_rules(q, causal, scale, window, softcap, score_mod, mask_mod, aux, cu_seqlens_q, cu_seqlens_k)
+    rules = make_rules(q, causal, scale, window, softcap, score_mod, mask_mod, aux_tensors, cu_seqlens_q, cu_seqlens_k)
     results = _batched(out, _by_row(lse), dout, _by_row(dlse))
     backward((*_batched(q, k, v), sinks), results, (*_batched(dq, dk, dv), dsinks), rules, deterministic)
 
 
 @_attention.gradient
-def _(
-    grad_out: Array, grad_lse: Array, out: Array, lse: Array, q: Array, k: Array, v: Array, causal: bool,
-    scale: float | None, window: Sequence[int], softcap: float, sinks: Array, score_mod: Function, mask_mod: Function,
-    aux: Sequence[Array] | None, cu_seqlens_q: Array, cu_seqlens_k: Array, deterministic: bool,
-) -> dict[str, Array]:  # fmt: skip
+def _(grad_out: Array, grad_lse: Array, out: Array, lse: Array, arguments: Sequence[Any]) -> dict[str, Array]:
     dout = out.new_zeros(out.shape) if grad_out is None else grad_out
     if 0 in dout.stride():  # as that of a sum is, which could not be copied in tiles
         dout = dout.contiguous()
-    options = causal, scale, window, softcap, sinks, score_mod, mask_mod, aux
-    gradients = _attention_backward(
-        dout, grad_lse, out, lse, q, k, v, *options, cu_seqlens_q, cu_seqlens_k, deterministic
-    )
+    gradients = _attention_backward(dout, grad_lse, out, lse, *arguments)
     return dict(zip(("q", "k", "v", "sinks"), gradients, strict=True))
 
 
@@ -105,14 +99,14 @@ def _check_packing(query_starts: Array, key_starts: Array) -> None:
 
 def make_rules(
     q: Array, causal: bool, scale: float | None, window: Sequence[int], softcap: float,
-    score_mod: Function | None = None, mask_mod: Function | None = None, aux: Sequence[Array] | None = None,
+    score_mod: Function | None = None, mask_mod: Function | None = None, aux_tensors: Sequence[Array] | None = None,
     query_starts: Array = None, key_starts: Array = None,
 ) -> Rules:  # fmt: skip
     number = np.float64 if dtype_of(q) == tw.float64 else float
     left, right = (int(side) if 0 <= side < _WIDEST_WINDOW else None for side in window)
     factor, cap = number(scale or q.shape[-1] ** -0.5), number(softcap) if softcap else None
     right = 0 if causal else right
-    return Rules(factor, cap, left, right, score_mod, mask_mod, tuple(aux or ()), query_starts, key_starts)
+    return Rules(factor, cap, left, right, score_mod, mask_mod, tuple(aux_tensors or ()), query_starts, key_starts)
 
 
 def _batched(*arrays: Array) -> tuple[Array, ...]:
