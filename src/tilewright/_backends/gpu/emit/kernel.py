@@ -105,7 +105,8 @@ def _shared_rings(plan: Plan) -> list[str]:
 def _loader(out: Emitter) -> None:
     plan, code = out.plan, out.code
     out.in_loader = True
-    with code.block("" if plan.wide_loader else f"if (thread == {plan.consumer_threads})"):
+    first_warp = plan.consumer_threads // plan.target.lanes
+    with code.block("" if plan.wide_loader else f"if (warp == {first_warp} && is_elected())"):
         if plan.wide_loader:
             thread = f"(thread_index() - {plan.consumer_threads}) % {plan.target.group_threads}"
             code.line(f"const u32 thread = {thread}, warp = thread / {plan.target.lanes};")
