@@ -75,3 +75,22 @@ def test_an_unaligned_transpose_changes_lanes_in_shared_memory(run):
     run(transposed, (1,), x, out)
     np.testing.assert_array_equal(out, wide(x).T)
     assert tw.compile(transposed, (x, out), target="emulate:sm_90").resources.shared_bytes > 0
+
+
+@tw.kernel
+def folded(x, out, ROWS: Int):
+    tw.store(out, 0, tw.sum(tw.load(x, 0, 4096).reshape((ROWS, -1)), 1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "size", "threads"),
+    [
+        (converted, np.float16, 4096, 256),
+        (converted, np.float32, 4096, 512),
+        (folded, np.float32, 1, 256),
+        (folded, np.float32, 4, 128),
+    ],
+)
+def test_threads_take_few_elements_unless_that_parts_a_row_among_warps(kernel, dtype, size, threads):
+    x, out = np.zeros((2, 4096), dtype)
+    assert tw.compile(kernel, (x, out, size), target="emulate:sm_90").resources.threads == threads

@@ -6,7 +6,11 @@ from tilewright._ir.ops import LOOPS, READS
 
 _ELEMS_PER_THREAD, _MOST_WARPS = 32, 16
 #: A block that loops may be one of few, and then only its own warps hide each other's waits.
-_ELEMS_IN_LOOPS, _BYTES_IN_LOOPS = 16, 32
+_ELEMS_IN_LOOPS = 16
+_ELEMS_IN_LONG_ROWS = 16
+#: Where threads have nothing to exchange, each makes only a few loads. ptxas would not start more at once.
+_BYTES_PER_THREAD, _FEWEST_ELEMS = 32, 8
+_MIXING = {"reduce", "scan", "take", "permute"}
 
 
 def plain_threads(function: Function, target: Target) -> int:
@@ -14,13 +18,26 @@ def plain_threads(function: Function, target: Target) -> int:
         return function.hints["num_warp_groups"] * target.group_threads
     ops = list(function.body.walk())
     threads = _largest(ops) // _ELEMS_PER_THREAD
+    if not any(op.kind in LOOPS or (op.kind in _MIXING and op.operands[0].size > target.lanes) for op in ops):
+        threads = max(threads, min(_bytes_read(ops) // _BYTES_PER_THREAD, _largest(ops) // _FEWEST_ELEMS))
+    elif _longest_fold(ops) > _ELEMS_PER_THREAD * target.lanes:  # its warps must meet anyway
+        threads = _largest(ops) // _ELEMS_IN_LONG_ROWS
     loops = (list(op.walk()) for op in ops if op.kind in LOOPS)
     if loop := next((inner for inner in loops if any(op.kind in READS for op in inner)), None):
-        step_bytes = sum(op.result.size * op.result.dtype.itemsize for op in loop if op.kind in READS)
         threads = max(threads, _largest(loop) // _ELEMS_IN_LOOPS)
         if not any(op.kind == "reduce" for op in loop):  # which costs each thread the same, however little it has
-            threads = max(threads, min(step_bytes // _BYTES_IN_LOOPS, _largest(loop) // 4, target.group_threads))
+            threads = max(
+                threads, min(_bytes_read(loop) // _BYTES_PER_THREAD, _largest(loop) // 4, target.group_threads)
+            )
     return target.lanes << (min(max(threads // target.lanes, 1), _MOST_WARPS).bit_length() - 1)
+
+
+def _bytes_read(ops: list[Op]) -> int:
+    return sum(op.result.size * op.result.dtype.itemsize for op in ops if op.kind in READS)
+
+
+def _longest_fold(ops: list[Op]) -> int:
+    return max((op.operands[0].shape[op.attrs["axis"]] for op in ops if op.kind == "reduce"), default=0)
 
 
 def _largest(ops: list[Op]) -> int:
@@ -29,8 +46,10 @@ def _largest(ops: list[Op]) -> int:
 
 def blocks_to_keep_room_for(consumer: Function, threads: int, target: Target) -> int:
     """A few registers too many would leave the largest blocks alone, and memory idle while they compute."""
-    is_modest = _largest(list(consumer.body.walk())) <= _ELEMS_PER_THREAD * threads
-    return 2 if threads == _MOST_WARPS * target.lanes and is_modest else 0
+    ops = list(consumer.body.walk())
+    if threads == _MOST_WARPS * target.lanes and _largest(ops) <= _ELEMS_PER_THREAD * threads:
+        return 2
+    return int(any(op.kind == "assert" for op in ops))  # left to itself, ptxas spills in a kernel that has a call
 
 
 def blocks_to_pack(consumer: Function, threads: int, target: Target) -> int:
