@@ -56,8 +56,19 @@ def test_empty_and_single_elements(device, shape):
 
 
 @natively
+@pytest.mark.parametrize("is_shared", [True, False], ids=["blocks share a row", "a block has a row"])
+def test_rows_too_long_to_hold(device, is_shared):
+    rows = 1 if is_shared else tw.device(torch.empty(0, device=device)).processors
+    x = torch.randn(rows, 40_001, device=device)
+    assert_like_reference("layer_norm", x, x[0] / 4)
+    assert_like_reference("softmax", x, tolerance=1e-7)
+    assert_like_reference("cross_entropy", x, target=torch.arange(rows, device=device), label_smoothing=0.1)
+    assert_close(ops.quantize_fp8(x, "row")[1], x.abs().amax(1, keepdim=True) / 448)
+
+
+@natively
 def test_a_long_row_far_from_zero_keeps_its_variance(device):
-    x = torch.randn(2, 300_000, device=device) + 1000
+    x = torch.randn(1, 300_000, device=device) + 1000
     assert_close(ops.layer_norm(x).double(), functional.layer_norm(x.double(), x.shape[1:]), atol=1e-3, rtol=0)
 
 
@@ -84,7 +95,7 @@ def test_weight_gradients_repeat_bit_for_bit(device):
 
 
 @natively
-@pytest.mark.parametrize("width", [50, 20_000])
+@pytest.mark.parametrize("width", [50, 40_001])
 def test_logits_may_be_minus_infinity_or_huge(device, width):
     x = torch.randn(4, width, device=device)
     x[0, :-3], x[1], x[2] = -math.inf, torch.finfo(x.dtype).min, x[2] + 1e4

@@ -84,7 +84,7 @@ def _launch(kernel: Any, function: Any, *arrays: Array) -> None:
         return
     is_flat = all(array is None or is_contiguous(array) for array in arrays)
     x, *others = (as_matrix(array, size if is_flat else None) for array in arrays)
-    tile = (1, _TILE_ELEMS) if is_flat else tiling_of(x, _TILE_ELEMS)[:2]
+    tile = (1, _TILE_ELEMS) if is_flat else tiling_of(x, _TILE_ELEMS, _TILE_ELEMS, _TILE_ELEMS)[:2]
     kernel[tw.cdiv(x.shape[0], tile[0]), tw.cdiv(x.shape[1], tile[1])](x, *others, function, tile)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ import tilewright as tw
 from tilewright.ops._arrays import FLOATS, Array, Bool, dtype_of, empty, sum_dtype
 from tilewright.ops._checks import check, check_choice
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.softmax import add_exponentials, logits_reader, no_exponentials, own_rows
-from tilewright.ops._rows.tiling import Shape, Tile, columns, exp_for, launch_next, piece_count, rows_along, tiling_of
+from tilewright.ops._rows.passes import Passes, Summary, blocks_for, launch_passes, own_rows, rows_of
+from tilewright.ops._rows.softmax import exponentials, merge_exponentials, no_exponentials
+from tilewright.ops._rows.tiling import Shape, Tile, columns, exp_for, launch_next, rows_along, tiling_of
 
 _INDICES = (tw.int64, tw.int32, tw.int16, tw.uint8)
 #: Neither pass needs a whole row at once, so their tiles are modest.
-_FORWARD_ELEMS, _BACKWARD_ELEMS = 4096, 2048
+_FORWARD_ELEMS, _BACKWARD_ELEMS = 8192, 4096
+_FORWARD_GROUPS = 2
 _SUMMED_ELEMS = 4096
 
 
@@ -58,13 +61,13 @@ def _cross_entropy(
     yield loss, saved, divisor
 
     x, target, saved = _as_rows(logits, target, saved)
-    tiling = tiling_of(x, _FORWARD_ELEMS)
-    blocks = x.shape[0] * tw.cdiv(x.shape[1], tiling.rows)
-    parts = empty(x, (2, blocks), wide)
+    tiling = tiling_of(x, _FORWARD_ELEMS, _FORWARD_ELEMS)
+    tiling = tiling if tiling.is_whole or tiling.warp_groups else tiling._replace(warp_groups=_FORWARD_GROUPS)
+    sums = empty(x, (2, blocks_for(x, tiling)), wide)
     losses = loss.reshape(target.shape) if reduction == "none" else None
     options = np.int64(ignore_index), np.float64(label_smoothing) if label_smoothing else None
-    cross_entropy_kernel[blocks,](x, target, weight, *options, saved, losses, parts, (1, *tiling[:2]), tiling.is_whole)
-    launch_next(total_kernel, 1, parts, None if reduction == "none" else loss, divisor, reduction == "mean")
+    launch_passes(cross_entropy_kernel, tiling, x, target, weight, *options, saved, losses, sums, writes_rows=False)
+    launch_next(total_kernel, (1,), sums, None if reduction == "none" else loss, divisor, reduction == "mean")
 
 
 def _as_rows(logits: Array, target: Array, saved: Array) -> tuple[Array, Array, Array]:
@@ -85,25 +88,30 @@ def _class_weights(x: Array, weight: Array, j: Tile, width: int, dtype: Any) -> 
 
 @tw.kernel
 def cross_entropy_kernel(
-    x: Array, target: Array, weight: Array, ignored: Tile, smoothing: Tile, saved: Array, losses: Array, parts: Array,
-    TILE: Shape, WHOLE: Bool,
+    x: Array, target: Array, weight: Array, ignored: Tile, smoothing: Tile, saved: Array, losses: Array, sums: Array,
+    parts: Array, TILE: Shape, PASSES: Passes,
 ) -> None:  # fmt: skip
-    rows, wide = own_rows(x, TILE), saved.dtype
+    own, wide = rows_of(x, parts, TILE, PASSES), saved.dtype
+    rows, piece = own.index, own.reader(x, tw.PaddingMode.NEG_INF)
     classes, counts, own_weight = _targets(x, target, weight, ignored, rows, TILE, wide)
-    piece = logits_reader(x, rows, TILE)
-    peak, total = no_exponentials(x, TILE)
-    weighted, all_weights = total, tw.zeros((), wide)
-    for j in range(piece_count(x, TILE[2], WHOLE)):
-        logits = piece(j)
-        peak, total = add_exponentials(logits, peak, total, x.dtype)
-        if smoothing is not None:
-            weights = _class_weights(x, weight, j, TILE[2], wide)
-            weighted += tw.sum(tw.where(columns(j, TILE[2]) < x.shape[2], logits * weights, 0), 2, keepdims=True)
-            all_weights += tw.sum(weights)
 
+    def summary(j: Tile) -> Summary:
+        logits = piece(j)
+        if smoothing is None:
+            return exponentials(logits, x.dtype)
+        weights = tw.ones((), wide) if weight is None else _class_weights(x, weight, j, TILE[2], wide)
+        weighted = tw.sum(tw.where(columns(j, TILE[2]) < x.shape[2], logits * weights, 0), 2, keepdims=True)
+        return *exponentials(logits, x.dtype), weighted, tw.full(weighted.shape, tw.sum(weights), wide)
+
+    identity = no_exponentials(x.dtype) + (() if smoothing is None else (0, 0))
+    found = own.summarise(summary, partial(merge_exponentials, x.dtype), identity, wide)
+    if PASSES == "first":
+        return
+    peak, total = found[:2]
     own_logit = tw.gather(x, (rows[0], columns(rows[1], TILE[1])[:, None], classes)).astype(wide)
     loss, mass = own_weight * (peak - own_logit + tw.log(total)), own_weight
     if smoothing is not None:
+        weighted, all_weights = found[2], x.shape[2] if weight is None else found[3]
         kept, spread = (1 - smoothing).astype(wide), smoothing.astype(wide) / x.shape[2]
         loss = kept * loss + spread * (all_weights * peak - weighted + all_weights * tw.log(total))
         mass = kept * mass + spread * all_weights
@@ -112,8 +120,8 @@ def cross_entropy_kernel(
     tw.store(saved, (1, *rows), (mass / total).reshape((1, 1, -1)))
     if losses is not None:
         tw.store(losses, rows, loss.reshape((1, -1)))
-    tw.store(parts, (0, tw.bid(0)), tw.sum(loss))
-    tw.store(parts, (1, tw.bid(0)), tw.sum(own_weight))
+    tw.store(sums, (0, tw.bid(0)), tw.sum(loss))
+    tw.store(sums, (1, tw.bid(0)), tw.sum(own_weight))
     is_class = (classes >= 0) & (classes < x.shape[2])
     tw.assert_(is_class | ~counts, "`target` has an index that is neither a class of `logits` nor `ignore_index`")
 
@@ -159,8 +167,8 @@ def _cross_entropy_backward(
 ) -> Iterator[Array]:
     yield (out := empty(logits))
     x, target, saved = _as_rows(logits, target, saved)
-    tiling, dx = tiling_of(x, _BACKWARD_ELEMS), rows_along(out, min(logits.ndim - 1, 1))
-    grid = x.shape[0] * tw.cdiv(x.shape[1], tiling.rows), tw.cdiv(x.shape[2], tiling.width)
+    tiling, dx = tiling_of(x, _BACKWARD_ELEMS, _BACKWARD_ELEMS), rows_along(out, min(logits.ndim - 1, 1))
+    grid = blocks_for(x, tiling), tw.cdiv(x.shape[2], tiling.width)
     options = np.int64(ignore_index), np.float64(label_smoothing) if label_smoothing else None
     grad = grad.reshape(target.shape) if grad.ndim else grad
     cross_entropy_backward_kernel[grid](x, target, weight, *options, saved, divisor, grad, dx, (1, *tiling[:2]))

@@ -13,31 +13,17 @@ import tilewright as tw
 from tilewright.ops._arrays import FLOATS, Array, Bool, Int, dtype_of, empty, power_of_two, sum_dtype
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.tiling import (
-    Pieces,
-    Shape,
-    Tile,
-    as_matrix,
-    columns,
-    held,
-    launch_next,
-    piece_count,
-    row_sums,
-    shares_of_row,
-    tiling_of,
-    widened,
-    write_pieces,
-)
+from tilewright.ops._rows.passes import Passes, Pieces, Rows, Summary, add_each, launch_passes, rows_of
+from tilewright.ops._rows.tiling import Shape, Tile, as_matrix, columns, launch_next, tiling_of, widened
 
 _P = ParamSpec("_P")
 
-#: The backward pass also holds the sums for the weight and the bias.
-_WIDEST_BACKWARD = 8192
-#: What the blocks on one multiprocessor work on together in the backward pass.
-_BACKWARD_ELEMS = 8192
+#: The longest row to hold. Up to half of that, the weights are held too, which saves a wait and costs registers.
+_WIDEST = 16384
+#: The backward pass has one block on each multiprocessor, since memory serves several unevenly. Each works on this
+#: many elements at a time; but a row that it cannot hold is cut into smaller pieces.
+_BACKWARD_ELEMS, _BACKWARD_PIECE = 8192, 4096
 _SUMMED_COLUMNS = 32
-#: Up to this width the weights are read along with the row, which saves a wait and costs registers.
-_WIDEST_EARLY = 8192
 
 
 def _refusing_normalized_shape(function: Callable[_P, Any]) -> Callable[_P, Any]:
@@ -120,32 +106,34 @@ def _launch(
         return
     width = math.prod(_row_shape(x, weight, bias))
     x, residual, out, total = (as_matrix(array, width) for array in (x, residual, out, total))
-    tiling = tiling_of(x)
-    blocks = tw.cdiv(x.shape[0], tiling.rows)
-    norm_kernel[blocks, shares_of_row(x, tiling, blocks)](
-        x, residual, _flat(weight), _flat(bias), out, total, np.float64(eps), centres, tiling[:2], tiling.is_whole
+    vectors = _flat(weight), _flat(bias)
+    launch_passes(
+        norm_kernel, tiling_of(x, _WIDEST, _WIDEST), x, residual, *vectors, out, total, np.float64(eps), centres
     )
 
 
-def _reader(vector: Array, width: int, otherwise: float) -> Pieces:
-    return lambda j: otherwise if vector is None else widened(tw.load(vector, j, width))
+def _vector(rows: Rows, vector: Array, otherwise: float) -> Pieces:
+    def read(j: Tile) -> Tile:
+        return otherwise if vector is None else widened(tw.load(vector, j, rows.tile[1]))
+
+    return rows.held(read) if rows.tile[1] <= _WIDEST // 2 else read
 
 
-def _statistics(piece: Pieces, grad: Pieces, x: Array, eps: Tile, centres: bool, is_whole: bool) -> tuple[Tile, ...]:
+def _statistics(rows: Rows, piece: Pieces, grad: Pieces, length: Tile, eps: Tile, centres: bool) -> Summary:
     """Each row's mean and scale; and the means of `grad`, and of its product with the normalised row."""
-    first = piece(0)
-    length, width = x.shape[1], first.shape[1]
-    count = piece_count(x, width, is_whole)
+    first, width = piece(0), rows.tile[1]
     # Sums around the mean of the first piece do not cancel, however far from zero the row lies.
     shift = tw.sum(first, 1, keepdims=True) / min(length, width) if centres else 0
 
-    def terms(j: Tile) -> tuple[Tile, ...]:
-        near = tw.where(columns(j, width) < length, piece(j) - shift, 0) if centres else piece(j)
-        return near, near * near, grad(j), grad(j) * near
+    def sums(j: Tile) -> Summary:
+        near, dy = tw.where(columns(j, width) < length, piece(j) - shift, 0) if centres else piece(j), grad(j)
+        terms = near, near * near, dy, dy * near
+        return tuple(tw.sum(term.astype(first.dtype), 1, keepdims=True) for term in terms)
 
     share = 1 / length.astype(first.dtype)
-    rest, square, grad_mean, product = tuple(total * share for total in row_sums(terms, count))
-    if centres and not is_whole:
+    totals = rows.summarise(sums, add_each, (0, 0, 0, 0), first.dtype)
+    rest, square, grad_mean, product = tuple(total * share for total in totals)
+    if centres and rows.passes != "whole":
         shift, square, product = shift + rest, square - rest * rest, product - rest * grad_mean
     scale = tw.rsqrt(square + eps.astype(first.dtype))
     return shift, scale, grad_mean if centres else 0, product * scale
@@ -153,27 +141,22 @@ def _statistics(piece: Pieces, grad: Pieces, x: Array, eps: Tile, centres: bool,
 
 @tw.kernel
 def norm_kernel(
-    x: Array, residual: Array, weight: Array, bias: Array, out: Array, total: Array, eps: Tile,
-    CENTRES: Bool, TILE: Shape, WHOLE: Bool,
+    x: Array, residual: Array, weight: Array, bias: Array, out: Array, total: Array, eps: Tile, CENTRES: Bool,
+    parts: Array, TILE: Shape, PASSES: Passes,
 ) -> None:  # fmt: skip
-    i, count = tw.bid(0), piece_count(x, TILE[1], WHOLE)
-
-    def read(j: Tile) -> Tile:
-        rows = widened(tw.load(x, (i, j), TILE))
-        return rows if residual is None else rows + tw.load(residual, (i, j), TILE)
-
-    piece = held(read, WHOLE)
-    is_early = WHOLE and TILE[1] <= _WIDEST_EARLY
-    gain, offset = held(_reader(weight, TILE[1], 1), is_early), held(_reader(bias, TILE[1], -0.0), is_early)
-    mean, scale, _, _ = _statistics(piece, piece, x, eps, CENTRES, WHOLE)
+    rows = rows_of(x, parts, TILE, PASSES)
+    own, added = rows.reader(x), _same(-0.0) if residual is None else rows.reader(residual)
+    gain, offset = _vector(rows, weight, 1), _vector(rows, bias, -0.0)
+    piece = rows.held(lambda j: (own(j) + added(j)).astype(sum_dtype(x.dtype)))
+    mean, scale, _, _ = _statistics(rows, piece, _same(tw.zeros(TILE, x.dtype)), x.shape[1], eps, CENTRES)
 
     def write(j: Tile) -> None:
-        rows = piece(j)
+        tile = piece(j)
         if total is not None:
-            tw.store(total, (i, j), rows.astype(total.dtype))
-        tw.store(out, (i, j), ((rows - mean) * scale * gain(j) + offset(j)).astype(out.dtype))
+            rows.store(total, j, tile)
+        rows.store(out, j, (tile - mean) * scale * gain(j) + offset(j))
 
-    write_pieces(write, count, WHOLE)
+    rows.write(write)
 
 
 @_norm.gradient
@@ -214,34 +197,33 @@ def _norm_backward(
     if not (width := math.prod(_row_shape(x, weight, bias))):
         return
     x, grad, grad_total, dx = (as_matrix(array, width) for array in (x, grad, grad_total, dx))
-    tiling, wide = tiling_of(x, _WIDEST_BACKWARD), sum_dtype(dtype_of(x))
+    tiling, wide = tiling_of(x, _WIDEST, _BACKWARD_PIECE, _BACKWARD_ELEMS), sum_dtype(dtype_of(x))
     tile, steps, pieces = tiling[:2], tw.cdiv(x.shape[0], tiling.rows), tw.cdiv(width, tiling.width)
     inputs = x, grad, _flat(weight), np.float64(eps)
 
     known = None if tiling.is_whole else empty(x, (4, x.shape[0]), wide)
     if known is not None:
-        statistics_kernel[steps,](*inputs, known, centres, tile)
+        launch_passes(statistics_kernel, tiling, *inputs, known, centres, writes_rows=False)
     most_blocks = max(tw.device(x).processors * max(_BACKWARD_ELEMS // math.prod(tile), 1) // pieces, 1)
     blocks = min(steps, most_blocks)
     weight_parts, bias_parts = (None if sums is None else empty(x, (blocks, width), wide) for sums in (dweight, dbias))
     norm_backward_kernel[blocks, pieces](*inputs, known, grad_total, dx, weight_parts, bias_parts, centres, tile)
     if sums_weight or sums_bias:
         arrays = (weight_parts, bias_parts), (_flat(dweight), _flat(dbias))
-        launch_next(sum_parts_kernel, tw.cdiv(width, _SUMMED_COLUMNS), *arrays, power_of_two(most_blocks))
+        launch_next(sum_parts_kernel, (tw.cdiv(width, _SUMMED_COLUMNS),), *arrays, power_of_two(most_blocks))
 
 
 @tw.kernel
 def statistics_kernel(
-    x: Array, grad: Array, weight: Array, eps: Tile, known: Array, CENTRES: Bool, TILE: Shape,
+    x: Array, grad: Array, weight: Array, eps: Tile, known: Array, CENTRES: Bool,
+    parts: Array, TILE: Shape, PASSES: Passes,
 ) -> None:  # fmt: skip
-    i, gain = tw.bid(0), _reader(weight, TILE[1], 1)
-    piece, scaled = (
-        lambda j: widened(tw.load(x, (i, j), TILE)),
-        lambda j: widened(tw.load(grad, (i, j), TILE)) * gain(j),
-    )
-    found = _statistics(piece, scaled, x, eps, CENTRES, False)
-    for k, statistic in enumerate(found):
-        tw.store(known, (k, i), (tw.zeros((TILE[0], 1), known.dtype) + statistic).astype(known.dtype).T)
+    rows = rows_of(x, parts, TILE, PASSES)
+    dy, gain = rows.reader(grad), _vector(rows, weight, 1)
+    found = _statistics(rows, rows.reader(x), lambda j: dy(j) * gain(j), x.shape[1], eps, CENTRES)
+    if PASSES != "first":
+        for k, statistic in enumerate(found):
+            tw.store(known, (k, tw.bid(0)), (tw.zeros((TILE[0], 1), known.dtype) + statistic).T)
 
 
 @tw.kernel
@@ -250,23 +232,25 @@ def norm_backward_kernel(
     dbias: Array, CENTRES: Bool, TILE: Shape,
 ) -> None:  # fmt: skip
     j = 0 if known is None else tw.bid(1)
-    gain = _reader(weight, TILE[1], 1)(j)
+    whole = Rows((), 1, None, TILE, "whole")
+    gain = _vector(whole, None if weight is None else weight.slice(0, j * TILE[1], (j + 1) * TILE[1]), 1)
     weight_sums = bias_sums = widened(tw.zeros(TILE, x.dtype))
     for i in range(tw.bid(0), tw.cdiv(x.shape[0], TILE[0]).astype(tw.int32), tw.num_blocks(0)):
         rows = widened(tw.load(x, (i, j), TILE))
         dy = tw.load(grad, (i, j), TILE).astype(rows.dtype)
         passed = -0.0 if grad_total is None else tw.load(grad_total, (i, j), TILE)
-        scaled = dy * gain
+        scaled = dy * gain(0)
+        bias_sums += dy
         if known is None:
-            mean, scale, grad_mean, along = _statistics(_same(rows), _same(scaled), x, eps, CENTRES, True)
+            mean, scale, grad_mean, along = _statistics(whole, _same(rows), _same(scaled), x.shape[1], eps, CENTRES)
         else:
             mean, scale, grad_mean, along = tuple(tw.load(known, (k, i), (1, TILE[0])).T for k in range(4))
         if TILE[0] > 1:  # with no `eps`, the scale of a row of padding is infinite
             scale = tw.where(columns(i, TILE[0])[:, None] < x.shape[0], scale, 0)
         normed = (rows - mean) * scale
-        tw.store(dx, (i, j), ((scaled - grad_mean - normed * along) * scale + passed).astype(dx.dtype))
         weight_sums += (dy * normed).astype(rows.dtype)
-        bias_sums += dy
+        result = dy * scale * gain(0) - (normed * (along * scale) + grad_mean * scale)
+        tw.store(dx, (i, j), (result + passed).astype(dx.dtype))
     for parts, sums in ((dweight, weight_sums), (dbias, bias_sums)):
         if parts is not None:
             tw.store(parts, (tw.bid(0), j), tw.sum(sums, 0, keepdims=True))

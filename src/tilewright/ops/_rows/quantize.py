@@ -7,28 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import FLOATS, Array, Bool, as_dtype, empty
+from tilewright.ops._arrays import FLOATS, Array, as_dtype, empty, sum_dtype
 from tilewright.ops._checks import check, check_choice
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.tiling import (
-    Shape,
-    Tile,
-    as_matrix,
-    held,
-    is_contiguous,
-    launch_next,
-    piece_count,
-    shares_of_row,
-    tiling_of,
-    write_pieces,
-)
+from tilewright.ops._rows.passes import Passes, launch_passes, rows_of
+from tilewright.ops._rows.tiling import Shape, Tile, as_matrix, is_contiguous, launch_next, tiling_of
 
 _LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 #: Smaller peaks count as this, so that a scale and its reciprocal are both normal numbers.
 _LEAST_PEAK = 1e-30
 _GROUP = 128
 #: Tiles of groups, as rows and groups in each; and the elements of a tile where one scale serves all.
-_GROUP_TILE, _FLAT_ELEMS = (8, 4), 4096
+_GROUP_TILE, _FLAT_ELEMS = (32, 1), 4096
+_WIDEST_ROW = 16384
 _MOST_PEAKS = 512
 
 
@@ -85,18 +76,16 @@ def _by_tensor(x: Array, out: Array, scale: Array) -> None:
     size = math.prod(x.shape)
     is_flat = is_contiguous(x) or not size
     x, out = (array.reshape(1, size) if is_flat else as_matrix(array) for array in (x, out))
-    tile = (1, _FLAT_ELEMS) if is_flat else tiling_of(x, _FLAT_ELEMS)[:2]
+    tile = (1, _FLAT_ELEMS) if is_flat else tiling_of(x, _FLAT_ELEMS, _FLAT_ELEMS)[:2]
     tiles = max(tw.cdiv(x.shape[0], tile[0]) * tw.cdiv(x.shape[1], tile[1]), 1)
     peaks = empty(x, (min(tiles, _MOST_PEAKS),), tw.float32)
     peaks_kernel[peaks.shape[0],](x, peaks, tiles, tile)
-    launch_next(tensor_kernel, tiles, x, peaks, out, scale, tile)
+    launch_next(tensor_kernel, (tiles,), x, peaks, out, scale, tile)
 
 
 def _by_row(x: Array, out: Array, scale: Array) -> None:
     x, out, scale = _matrices(x, out, scale)
-    tiling = tiling_of(x)
-    if blocks := tw.cdiv(x.shape[0], tiling.rows):
-        rows_kernel[blocks, shares_of_row(x, tiling, blocks)](x, out, scale, tiling[:2], tiling.is_whole)
+    launch_passes(rows_kernel, tiling_of(x, _WIDEST_ROW, _WIDEST_ROW), x, out, scale)
 
 
 def _by_group(x: Array, out: Array, scale: Array) -> None:
@@ -144,15 +133,19 @@ def tensor_kernel(x: Array, peaks: Array, out: Array, scale: Array, TILE: Shape)
 
 
 @tw.kernel
-def rows_kernel(x: Array, out: Array, scale: Array, TILE: Shape, WHOLE: Bool) -> None:
-    i, count = tw.bid(0), piece_count(x, TILE[1], WHOLE)
-    piece, peak = held(lambda j: _load(x, (i, j), TILE), WHOLE), tw.zeros((TILE[0], 1), tw.float32)
-    for j in range(count):
-        peak = tw.maximum(peak, tw.max(abs(piece(j)), 1, keepdims=True))
+def rows_kernel(x: Array, out: Array, scale: Array, parts: Array, TILE: Shape, PASSES: Passes) -> None:
+    rows = rows_of(x, parts, TILE, PASSES)
+    piece = rows.reader(x)
+    (peak,) = rows.summarise(
+        lambda j: (tw.max(abs(piece(j)), 1, keepdims=True),),
+        lambda left, right: (tw.maximum(left[0], right[0]),),
+        (0,),
+        sum_dtype(x.dtype),
+    )
     by = _scale_for(peak, out.dtype)
-    write_pieces(lambda j: tw.store(out, (i, j), (piece(j) * (1 / by)).astype(out.dtype)), count, WHOLE)
-    if tw.bid(1) == 0:
-        tw.store(scale, (i, 0), by)
+    rows.write(lambda j: rows.store(out, j, piece(j) * (1 / by)))
+    if PASSES != "first" and tw.bid(1) == 0:
+        rows.store(scale, 0, by)
 
 
 @tw.kernel

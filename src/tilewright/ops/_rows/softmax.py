@@ -4,29 +4,20 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arrays import FLOATS, Array, Bool, empty
+from tilewright.ops._arrays import FLOATS, Array, dtype_of, empty, sum_dtype
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.tiling import (
-    Pieces,
-    Shape,
-    Tile,
-    exp_for,
-    held,
-    piece_count,
-    row_sums,
-    rows_along,
-    shares_of_row,
-    tiling_of,
-    widened,
-    write_pieces,
-)
+from tilewright.ops._rows.passes import Passes, Summary, add_each, launch_passes, rows_of
+from tilewright.ops._rows.tiling import Shape, Tile, exp_for, rows_along, tiling_of
 
+#: The longest row to hold, and the pieces of a longer one.
+_WIDEST_BYTES, _PIECE_BYTES = 64 << 10, 32 << 10
 _LOWEST_FLOAT32, _LOWEST_FLOAT64 = float(np.finfo(np.float32).min), -sys.float_info.max
 
 
@@ -60,55 +51,44 @@ def _launch(kernel: Any, axis: int, *arrays: Array) -> None:
     if 0 in arrays[0].shape:
         return
     x, *others = (rows_along(array, axis) for array in arrays)
-    tiling = tiling_of(x)
-    blocks = x.shape[0] * tw.cdiv(x.shape[1], tiling.rows)
-    kernel[blocks, shares_of_row(x, tiling, blocks)](x, *others, (1, *tiling[:2]), tiling.is_whole)
+    size = dtype_of(x).bitwidth // 8
+    launch_passes(kernel, tiling_of(x, _WIDEST_BYTES // size, _PIECE_BYTES // size), x, *others)
 
 
-def own_rows(x: Array, tile: tuple[int, ...]) -> Any:
-    """This block's matrix of the stack, and its tile of rows in that."""
-    if x.shape[0] == 1:  # which is usual, and saves a division
-        return tw.int32(0), tw.bid(0)
-    return divmod(tw.bid(0), tw.cdiv(x.shape[1], tile[1]).astype(tw.int32))
-
-
-def logits_reader(x: Array, rows: tuple[Tile, Tile], tile: tuple[int, ...]) -> Pieces:
-    return lambda j: widened(tw.load(x, (*rows, j), tile, padding_mode=tw.PaddingMode.NEG_INF))
-
-
-def add_exponentials(piece: Tile, peak: Tile, total: Tile, dtype: tw.DType) -> tuple[Tile, Tile]:
-    """Takes one more piece into each row's largest element, and into its sum of `exp(x - peak)`."""
-    higher = tw.maximum(peak, tw.max(piece, 2, keepdims=True))
-    return higher, total * exp_for(dtype, peak - higher) + tw.sum(exp_for(dtype, piece - higher), 2, keepdims=True)
-
-
-def no_exponentials(x: Array, tile: tuple[int, ...]) -> tuple[Tile, Tile]:
+def no_exponentials(dtype: tw.DType) -> tuple[float, float]:
     """The peak is finite, so that pieces of -inf add nothing."""
-    total = widened(tw.zeros((1, tile[1], 1), x.dtype))
-    return total + (_LOWEST_FLOAT64 if x.dtype == tw.float64 else _LOWEST_FLOAT32), total
+    return _LOWEST_FLOAT64 if dtype == tw.float64 else _LOWEST_FLOAT32, 0.0
+
+
+def exponentials(piece: Tile, dtype: tw.DType) -> Summary:
+    """Each row's largest element, and its sum of `exp(x - peak)`."""
+    peak = tw.maximum(tw.max(piece, 2, keepdims=True), no_exponentials(dtype)[0])
+    return peak, tw.sum(exp_for(dtype, piece - peak), 2, keepdims=True)
+
+
+def merge_exponentials(dtype: tw.DType, left: Summary, right: Summary) -> Summary:
+    """Any further items are plain sums."""
+    peak = tw.maximum(left[0], right[0])
+    total = left[1] * exp_for(dtype, left[0] - peak) + right[1] * exp_for(dtype, right[0] - peak)
+    return peak, total, *add_each(left[2:], right[2:])
 
 
 @tw.kernel
-def softmax_kernel(x: Array, out: Array, TILE: Shape, WHOLE: Bool) -> None:
-    rows, count = own_rows(x, TILE), piece_count(x, TILE[2], WHOLE)
-    piece = held(logits_reader(x, rows, TILE), WHOLE)
-    if WHOLE:
-        peak = tw.max(piece(0), 2, keepdims=True)
-        total = tw.sum(exp_for(x.dtype, piece(0) - peak), 2, keepdims=True)
-    else:
-        peak, total = no_exponentials(x, TILE)
-        for j in range(count):
-            peak, total = add_exponentials(piece(j), peak, total, x.dtype)
-    share = 1 / total
-    write_pieces(
-        lambda j: tw.store(out, (*rows, j), (exp_for(x.dtype, piece(j) - peak) * share).astype(out.dtype)), count, WHOLE
+def softmax_kernel(x: Array, out: Array, parts: Array, TILE: Shape, PASSES: Passes) -> None:
+    rows, dtype = rows_of(x, parts, TILE, PASSES), x.dtype
+    piece, merge = rows.reader(x, tw.PaddingMode.NEG_INF), partial(merge_exponentials, dtype)
+    peak, total = rows.summarise(
+        lambda j: exponentials(piece(j), dtype), merge, no_exponentials(dtype), sum_dtype(dtype)
     )
+    share = 1 / total
+    rows.write(lambda j: rows.store(out, j, exp_for(dtype, piece(j) - peak) * share))
 
 
 @tw.kernel
-def softmax_backward_kernel(y: Array, grad: Array, dx: Array, TILE: Shape, WHOLE: Bool) -> None:
-    rows, count = own_rows(y, TILE), piece_count(y, TILE[2], WHOLE)
-    share = held(lambda j: widened(tw.load(y, (*rows, j), TILE)), WHOLE)
-    dy = held(lambda j: widened(tw.load(grad, (*rows, j), TILE)), WHOLE)
-    (mean,) = row_sums(lambda j: (share(j) * dy(j),), count)
-    write_pieces(lambda j: tw.store(dx, (*rows, j), (share(j) * (dy(j) - mean)).astype(dx.dtype)), count, WHOLE)
+def softmax_backward_kernel(y: Array, grad: Array, dx: Array, parts: Array, TILE: Shape, PASSES: Passes) -> None:
+    rows = rows_of(y, parts, TILE, PASSES)
+    share, dy = rows.reader(y), rows.reader(grad)
+    (mean,) = rows.summarise(
+        lambda j: (tw.sum(share(j) * dy(j), 2, keepdims=True),), add_each, (0,), sum_dtype(y.dtype)
+    )
+    rows.write(lambda j: rows.store(dx, j, share(j) * (dy(j) - mean)))

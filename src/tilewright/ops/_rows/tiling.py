@@ -1,7 +1,6 @@
-"""Arrays as rows, and rows as tiles. A row that is too long for one tile is read in pieces, and twice."""
+"""Arrays as rows, and rows as tiles."""
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,16 +9,13 @@ from tilewright.ops._arrays import Array, dtype_of, power_of_two, round_up
 
 Shape = tw.Constant[tuple[int, ...]]
 Tile = Any
-#: Gives a piece of some rows, by its number.
-Pieces = Callable[[Any], Tile]
 
 LOG2_E = math.log2(math.e)
 
-_FEWEST_ELEMS, _PIECE_ELEMS, _MOST_ELEMS = 2048, 8192, 16384
-#: Where neighbours in memory belong to different rows, a tile takes this many rows.
-_ROWS_ACROSS = 32
-#: More than this many blocks would only repeat each other's first pass over a row.
-_MOST_SHARES = 16
+#: A tile takes as many short rows as make this many elements, but a quarter of that if one warp holds several.
+_FEWEST_ELEMS, _SHORT_ELEMS = 2048, 256
+#: Where neighbours in memory belong to different rows, a tile takes up to this many rows.
+_ROWS_ACROSS, _ELEMS_ACROSS = 32, 8192
 
 
 class Tiling(NamedTuple):
@@ -27,6 +23,8 @@ class Tiling(NamedTuple):
     width: int
     #: Whether one tile holds all of a row.
     is_whole: bool
+    #: The hint `num_warp_groups`, if the compiler's own choice would spend too long on the reductions of each piece.
+    warp_groups: int | None = None
 
 
 def as_matrix(x: Array, width: int | None = None) -> Array:
@@ -52,33 +50,29 @@ def is_contiguous(x: Array) -> bool:
     return bool(x.flags.c_contiguous if hasattr(x, "flags") else x.is_contiguous())
 
 
-def tiling_of(x: Array, most_elems: int | None = None) -> Tiling:
-    """For rows along the last axis. It ignores their number, so that a row's result does not depend on its batch."""
+def tiling_of(x: Array, widest: int, piece: int, fewest: int = 0) -> Tiling:
+    """Rows along the last axis are whole up to `widest`, and else in pieces. In float64 both limits are halved."""
     strides = x.strides if hasattr(x, "strides") else x.stride()
-    is_across = x.shape[-2] > 1 and 0 < abs(strides[-2]) < abs(strides[-1])
-    most_elems = (most_elems or _MOST_ELEMS) // (2 if dtype_of(x) == tw.float64 else 1)
-    return _tiling(x.shape[-1], most_elems, _ROWS_ACROSS if is_across else 1)
+    rows = min(power_of_two(x.shape[-2]), _ROWS_ACROSS) if 0 < abs(strides[-2]) < abs(strides[-1]) else 1
+    widest, piece = (widest, piece) if rows == 1 else (min(widest, _ELEMS_ACROSS), min(piece, _ELEMS_ACROSS))
+    words = 2 if dtype_of(x) == tw.float64 else 1
+    return _tiling(x.shape[-1], rows, widest // words, piece // words, fewest // words)
 
 
 @lru_cache(1024)
-def _tiling(length: int, widest: int, fewest_rows: int) -> Tiling:
+def _tiling(length: int, rows: int, widest: int, piece: int, fewest: int) -> Tiling:
     # Four widths between powers of two: few enough to compile, and little padding.
-    width = power_of_two(length) if length <= 256 else round_up(length, max(power_of_two(length) // 8, 256))
-    if width * fewest_rows > widest:
-        return Tiling(fewest_rows, min(_PIECE_ELEMS, widest) // fewest_rows, False)
-    return Tiling(max(_FEWEST_ELEMS // power_of_two(width), fewest_rows), width, True)
+    is_short = length <= _SHORT_ELEMS
+    width = power_of_two(length) if is_short else round_up(length, max(power_of_two(length) // 8, _SHORT_ELEMS))
+    if width * rows > widest:
+        return Tiling(rows, piece // rows, False, 1 if rows > 1 else None)
+    fewest = fewest or _FEWEST_ELEMS // (4 if is_short else 1)
+    return Tiling(max(fewest // power_of_two(width), rows), width, True)
 
 
-def shares_of_row(x: Array, tiling: Tiling, blocks: int) -> int:
-    """How many blocks write each row. With few long rows, several keep more of the device busy."""
-    if tiling.is_whole:
-        return 1
-    return max(min(tw.device(x).processors // blocks, tw.cdiv(x.shape[-1], tiling.width), _MOST_SHARES), 1)
-
-
-def launch_next(kernel: Any, blocks: int, *args: Any) -> None:
+def launch_next(kernel: Any, grid: tuple[int, ...], *args: Any) -> None:
     """For a kernel that waits for the one before it by itself, and so can be set up meanwhile."""
-    tw.launch(None, (blocks,), kernel, args, programmatic_dependent_launch=True)
+    tw.launch(None, grid, kernel, args, programmatic_dependent_launch=True)
 
 
 # ---- In kernels
@@ -95,32 +89,3 @@ def exp_for(dtype: tw.DType, x: Tile) -> Tile:
 
 def columns(j: Tile, width: int) -> Tile:
     return j * width + tw.arange(width, dtype=tw.int32)
-
-
-def held(read: Pieces, is_whole: bool) -> Pieces:
-    """Reads a whole row at once and only once."""
-    if is_whole:
-        tile = read(0)
-        return lambda j: tile
-    return read
-
-
-def row_sums(terms: Callable[[Any], tuple[Tile, ...]], count: Tile) -> tuple[Tile, ...]:
-    """Sums each of the `terms` of `count` pieces along the rows."""
-    totals = tuple(tw.sum(term, -1, keepdims=True) for term in terms(0))
-    for j in range(1, count):
-        totals = tuple(total + tw.sum(term, -1, keepdims=True) for total, term in zip(totals, terms(j)))  # noqa: B905
-    return totals
-
-
-def write_pieces(write: Callable[[Any], None], count: Tile, is_whole: bool) -> None:
-    """The blocks along axis 1 share the pieces. The last go first, since the first pass left them in the cache."""
-    if is_whole:
-        write(0)
-    else:
-        for step in range(tw.bid(1), count, tw.num_blocks(1)):
-            write(count - 1 - step)
-
-
-def piece_count(x: Array, width: int, is_whole: bool) -> Tile:
-    return 1 if is_whole else tw.cdiv(x.shape[-1], width).astype(tw.int32)
