@@ -60,6 +60,13 @@ TW_FN f32 to_tfloat32(f32 x) { u32 y; asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(y) : 
 TW_FN f32 from_float16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 TW_FN u32 to_float16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
 TW_FN u32 to_bfloat16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
+#define TW_PAIRED(NAME, INSTRUCTION) TW_FN u32 NAME(u32 x, u32 y) { asm(INSTRUCTION " %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }
+#define TW_PAIRS(OP) TW_PAIRED(OP##_float16_pair, #OP ".rn.f16x2") TW_PAIRED(OP##_bfloat16_pair, #OP ".rn.bf16x2")
+TW_PAIRS(add) TW_PAIRS(sub) TW_PAIRS(mul)
+// x ^ (bits & mask). Left to itself, ptxas takes two instructions if x and the mask are both constants.
+TW_FN u32 flip_bits(u32 x, u32 bits, u32 mask) { asm("lop3.b32 %0, %0, %1, %2, 0x78;" : "+r"(x) : "r"(bits), "r"(mask)); return x; }
+// To the lowest byte of each half. The other bytes are anything.
+TW_FN u32 spread_bytes(u8 low, u8 high) { return __byte_perm(low | u32(high) << 8, 0, 0x4140); }
 TW_FN u32 from_float8_e4m3fn_pair(u16 x) { u32 y; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(y) : "h"(x)); return y; }
 TW_FN f32 from_float8_e4m3fn(u8 x) { return from_float16(from_float8_e4m3fn_pair(x)); }
 TW_FN u16 to_float8_e4m3fn_pair(f32 low, f32 high) { u16 y; asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y; }

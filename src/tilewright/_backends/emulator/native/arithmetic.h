@@ -48,6 +48,15 @@ TW_FN f32 exp_approx(f32 x) { return expf(x); }
 // The hardware multiplies by a reciprocal, which it flushes to zero.
 TW_FN f32 div_approx(f32 x, f32 y) { return fabsf(y) > 0x1p126f ? x * copysignf(0, y) : x / y; }
 TW_FN u32 from_float8_e4m3fn_pair(u16 x) { return to_float16_pair(from_float8_e4m3fn(x), from_float8_e4m3fn(x >> 8)); }
+#define TW_PAIRED(OP, SIGN, FORMAT, WIDEN)                                                       \
+  TW_FN u32 OP##_##FORMAT##_pair(u32 x, u32 y) {                                                 \
+    return to_##FORMAT##_pair(WIDEN(x) SIGN WIDEN(y), WIDEN(x >> 16) SIGN WIDEN(y >> 16));       \
+  }
+TW_FN f32 upper_half(u32 x) { return bit_cast<f32>(x << 16); }
+#define TW_PAIRS(OP, SIGN) TW_PAIRED(OP, SIGN, float16, from_float16) TW_PAIRED(OP, SIGN, bfloat16, upper_half)
+TW_PAIRS(add, +) TW_PAIRS(sub, -) TW_PAIRS(mul, *)
+TW_FN u32 flip_bits(u32 x, u32 bits, u32 mask) { return x ^ (bits & mask); }
+TW_FN u32 spread_bytes(u8 low, u8 high) { return low | high << 16 | 0xff00ff00; }
 TW_FN f32 from_small_integer(i32 x) { return x; }
 TW_FN f32 to_tfloat32(f32 x) {
   const u32 bits = bit_cast<u32>(x);

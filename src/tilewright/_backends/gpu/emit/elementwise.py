@@ -5,6 +5,7 @@ import math
 from tilewright._backends.gpu.emit.assembly import asm_arguments
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
 from tilewright._backends.gpu.emit.numbers import PAIRED, c_type, calculate, literal, narrow, widen
+from tilewright._backends.gpu.emit.pairs import in_pairs
 from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import Op, dtypes
 
@@ -27,6 +28,8 @@ def map_(out: Emitter, op: Op) -> None:
         out.compute(op.result, _by_constant(op, elements[0], divisor))
     elif fn == "max" and dtype.kind == "int" and 8 <= dtype.bitwidth <= 32 and 0 in (x.constant for x in op.operands):
         out.compute(op.result, f"non_negative({elements[op.operands[0].constant == 0]})")
+    elif word := in_pairs(op, [(out[tile]["r"], out[tile]["r + 1"]) for tile in op.operands]):
+        _set_words(out, out.define(op.result), count, 2, word)
     elif fn == "cast" and source in PAIRED and source.bitwidth == 8 and count % 2 == 0:
         halves = _float8_as_float16(out, op)
         if dtype == dtypes.float16:

@@ -100,6 +100,7 @@ TW_FN f32 fma_to_odd(f32 a, f32 b, f32 c) {
 
 // ---- Formats that the hardware does not convert
 
+TW_FN u32 pair_of(u16 low, u16 high) { return low | u32(high) << 16; }
 TW_FN i32 from_int4(u8 x) { return i32(u32(x) << 28) >> 28; }
 TW_FN i32 from_uint4(u8 x) { return x & 15; }
 TW_FN u8 to_int4(u8 x) { return x & 15; }

@@ -12,11 +12,14 @@ from tilewright._ir.ops import LOOPS, PURE
 
 
 def take_turns(consumer: Function, threads: int, target: Target) -> None:
-    """In each scheduled loop that works on one product's result in order to start another."""
+    """In each scheduled loop that works on one product's result in order to start another, or computes an operand."""
     for block in consumer.blocks():
         ops, block.ops = block.ops, []
         for op in ops:
-            if op.kind not in LOOPS or not _can_take_turns(body := op.blocks[0].ops):
+            if op.kind not in LOOPS:
+                block.ops.append(op)
+            elif not _can_take_turns(body := op.blocks[0].ops):
+                _share_starts(body)
                 block.ops.append(op)
             elif is_arithmetic_bound(op.blocks[0], threads, target):
                 _share_arithmetic(body)
@@ -74,6 +77,14 @@ def _share_products(ops: list[Op]) -> None:
     starts, waits = _starts_and_waits(ops)
     ops.insert(min(start for start in starts if start > waits[-1]), Op("take_turn", []))
     ops.insert(max(start for start in starts if start < waits[0]) + 1, Op("pass_turn", []))
+
+
+def _share_starts(ops: list[Op]) -> None:
+    """A group must wait for its last product before it makes the next one's operand in the same registers. A turn is
+    that product's start alone, so that it runs in one piece, and the others' cover the wait and the arithmetic."""
+    if not any(inner.kind in {"to_shared", "sync", *LOOPS} for op in ops for inner in op.walk()):
+        for start in [op for op in ops if op.kind == "mma_start" and op.operands[0].made_by("pack") in ops]:
+            ops[ops.index(start) : ops.index(start) + 1] = Op("take_turn", []), start, Op("pass_turn", [])
 
 
 def _share_arithmetic(ops: list[Op]) -> None:
