@@ -23,9 +23,12 @@ def box_corner(out: Emitter, op: Op, tensor_map: TensorMap, within: Sequence[str
         index, length = out[start].text, out.extent(array, axis) if cuts else None
         index = f"int_add<i32>({index}, {offsets[axis]})" if offsets.get(axis, "0") != "0" else index
         own = [cut for cut in cuts if cut.attrs["axis"] == axis]
-        starts = [f"int_min(non_negative({out[c.operands[1]]}), {out.extent(c.operands[0], axis)})" for c in own]
+        moved = [cut.operands for cut in own if cut.operands[1].constant != 0]
+        starts = [f"int_min(non_negative({out[first]}), {out.extent(cut, axis)})" for cut, first, _ in moved]
         inside[axis], left[axis] = f"(u32({index}) < u32({length}))", f"{length} - {index}"
-        positions[axis] = f"({inside[axis]} ? int_add<i32>({total(starts)}, {index}) : -1)" if own else index
+        positions[axis] = f"int_add<i32>({total(starts)}, {index})" if starts else index
+        if own and not tensor_map.sliced:
+            positions[axis] = f"({inside[axis]} ? {positions[axis]} : -1)"
     if not tensor_map.sliced:
         return [positions[axis] for axis in tensor_map.axes]
 

@@ -59,11 +59,12 @@ template <class T, class Index, int RANK> struct View {
     address = other.address;
     TW_UNROLL for (int i = 0; i < RANK; i++) extent[i] = other.extent[i], stride[i] = other.stride[i];
   }
-  TW_FN View slice(int axis, i64 start, i64 stop) const {
+  TW_FN static Index clamp(Index x, Index most) { return int_min<Index>(sizeof x == 4 ? non_negative(x) : int_max<Index>(x, 0), most); }
+  TW_FN View slice(int axis, Index start, Index stop) const {
     View part;
     part = *this;
-    start = int_min<i64>(int_max<i64>(start, 0), extent[axis]);
-    part.extent[axis] = int_min<i64>(int_max(stop, start), extent[axis]) - start;
+    start = clamp(start, extent[axis]), stop = clamp(stop, extent[axis]);
+    part.extent[axis] = stop - int_min(start, stop);
     part.address += start * stride[axis] * sizeof(T);
     return part;
   }
@@ -81,6 +82,38 @@ template <u32 PERIOD> TW_FN u32 skewed_offset(u32 offset, u32 further) {
   return (skewed_offset<PERIOD>(offset) ^ skewed_offset<PERIOD>(further) % 128) + further / 128 * 128;
 }
 TW_FN u64 descriptor(u64 base, u32 address_over_16) { return base >> 32 << 32 | (u32(base) + address_over_16); }
+
+// Copies a tile whose rows may start at any element into panels of PANEL_ROWS, with zeros after `rows` of them and
+// outside the `extent` along them. Each thread moves one word of rows that are aligned and swizzled alike, a batch at a
+// time. Gives whether it stored any itself, as it must where a word is not aligned.
+template <u32 ROWS, u32 COLUMNS, u32 PANEL_ROWS, u32 WIDTH, u32 THREADS, class T>
+TW_FN bool copy_loose_rows(u32 to, const T* corner, i64 stride, i32 rows, i64 start, i64 extent, u32 thread) {
+  constexpr u32 N = 4 / sizeof(T), ACROSS = WIDTH / 4, DOWN = THREADS / ACROSS, STEP = DOWN < 8 ? 8 : DOWN;
+  constexpr u32 STEPS = (ROWS + STEP - 1) / STEP, BATCH = STEPS < 32 / N ? STEPS : 32 / N;
+  bool stored = false;
+  TW_ROLLED for (u32 panel = 0; panel < COLUMNS; panel += ACROSS * N)
+    TW_ROLLED for (u32 top = 0; top < ROWS; top += BATCH * STEP)
+      TW_ROLLED for (u32 pass = 0; pass < STEP / DOWN; pass++) {
+        // With an odd pitch, every warp gets its share of the slow rows.
+        const u32 row = top + pass * DOWN + (thread / ACROSS ^ pass), column = panel + thread % ACROSS * N;
+        const u32 place = to + swizzled_offset<PANEL_ROWS, WIDTH>(row, column * sizeof(T));
+        const T* from = corner + row * stride + column;
+        i32 room[N];
+        TW_UNROLL for (u32 j = 0; j < N; j++) room[j] = u64(start) + column + j < u64(extent) ? rows - i32(row) : 0;
+        const auto fits = [&](u32 i) { return ROWS % (BATCH * STEP) == 0 || row + i * STEP < ROWS; };
+        if (u64(from) % 4 == 0 && room[0] == room[N - 1] && extent >= N) {
+          TW_UNROLL for (u32 i = 0; i < BATCH; i++, from += STEP * stride)
+            if (fits(i)) copy_async<4>(place + i * STEP * WIDTH, from, i32(i * STEP) < room[0] ? 4 : 0);
+          continue;
+        }
+        Bits<T> elements[BATCH][N];
+        TW_UNROLL for (u32 i = 0; i < BATCH; i++, from += STEP * stride)
+          TW_UNROLL for (u32 j = 0; j < N; j++) elements[i][j] = i32(i * STEP) < room[j] ? load_global<Bits<T>>(from + j) : 0;
+        TW_UNROLL for (u32 i = 0; i < BATCH; i++) if (fits(i)) store_shared(place + i * STEP * WIDTH, pack<N>(elements[i]));
+        stored = true;
+      }
+  return stored;
+}
 
 // One role's position in a ring. The full barriers come first, then the empty ones.
 // The blocks of a cluster fill a PAIRED ring in turns, each for both, and a slot is free once both have freed it.

@@ -8,6 +8,7 @@ from tilewright._backends.gpu.emit.boxes import box_corner, map_of
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
 from tilewright._backends.gpu.emit.indexing import (
     FIRST,
+    all_of,
     coordinates,
     is_first_copy,
     is_real,
@@ -17,6 +18,7 @@ from tilewright._backends.gpu.layouts.layout import split_digits
 from tilewright._backends.gpu.memory.copies import Stream
 from tilewright._backends.gpu.placed import SWIZZLE_ROWS
 from tilewright._ir import Op
+from tilewright._ir.ops import starts_of
 
 
 @prints("fill")
@@ -35,7 +37,7 @@ def fill(out: Emitter, op: Op) -> None:
     if part:
         base += f" + {shared_offset(stream.buffer, list(map(str, stream.corner_of(part))))}"
     with out.code.block(f"if ({own})") if own else nullcontext():
-        (_copy_boxes if stream.tensor_map else _copy_runs)(out, op, base, full)
+        (_copy_boxes if stream.tensor_map else _copy_by_threads)(out, op, base, full)
 
 
 def _copy_boxes(out: Emitter, op: Op, base: str, full: str) -> None:
@@ -61,8 +63,31 @@ def _copy_boxes(out: Emitter, op: Op, base: str, full: str) -> None:
         copy_with("tensor_load_for_pair")
 
 
-def _copy_runs(out: Emitter, op: Op, base: str, full: str) -> None:
-    layout, code, position = op.attrs["layout"], out.code, coordinates(op.attrs["layout"])
+def _copy_by_threads(out: Emitter, op: Op, base: str, full: str) -> None:
+    stream, stored = op.attrs["stream"], out.name("stored")
+    out.code.line(f"bool {stored} = false;")
+    (_copy_loose_rows if stream.is_loose else _copy_runs)(out, op, base, stored)
+    # Copies that a barrier awaits take no fence, as in CUTLASS; one in each consumer would cost a fifth of a product.
+    out.code.line(f"if ({stored}) fence_async_shared();")
+    if op.attrs.get("part", 0) == stream.parts - 1:
+        out.code.line(f"barrier_arrive_after_copies({full});")
+
+
+def _copy_loose_rows(out: Emitter, op: Op, base: str, stored: str) -> None:
+    array, buffer, shape = op.operands[0], op.attrs["stream"].buffer, op.attrs["layout"].shape
+    down, across = (op.attrs["axes"][axis] for axis in buffer.order)
+    starts = [f"i64({out[start]})" for start in starts_of(op)]
+    left = [f"({out.extent(array, axis)} - {start})" for axis, start in enumerate(starts)]
+    inside = all_of([f"({start} >= 0) & ({left[axis]} > 0)" for axis, start in enumerate(starts) if axis != across])
+    corner = " + ".join([out.address(array), *(f"{x} * {out.stride(array, axis)}" for axis, x in enumerate(starts))])
+    sizes = *(shape[axis] for axis in buffer.order), buffer.rows, buffer.swizzle_bytes, out.plan.target.group_threads
+    rows = f"{inside} ? int_min<i64>({left[down]}, {sizes[0]}) : 0"
+    arguments = base, corner, out.stride(array, down), rows, starts[across], out.extent(array, across), "thread"
+    out.code.line(f"{stored} = copy_loose_rows<{', '.join(map(str, sizes))}>({', '.join(arguments)});")
+
+
+def _copy_runs(out: Emitter, op: Op, base: str, stored: str) -> None:
+    layout, position = op.attrs["layout"], coordinates(op.attrs["layout"])
     buffer = op.attrs["stream"].buffer
     to = f"{base} + {shared_offset(buffer, position)}"
     periods = {buffer.inner: buffer.panel_elems, buffer.order[-2]: SWIZZLE_ROWS}
@@ -71,13 +96,8 @@ def _copy_runs(out: Emitter, op: Op, base: str, full: str) -> None:
         # No step disturbs the swizzle, so each run is a constant distance from the first.
         first = out.constant("u32", f"{base} + {shared_offset(buffer, coordinates(layout, register=FIRST))}", "first")
         to = f"{first} + {shared_offset(buffer, coordinates(layout, FIRST))}"
-    stored, own = out.name("stored"), [*is_first_copy(layout), *is_real(layout, position)]
-    code.line(f"bool {stored} = false;")
+    own = [*is_first_copy(layout), *is_real(layout, position)]
     Addresses(out, op, layout, once=False).copy(to, own, f"{stored} = true;")
-    # Copies that a barrier awaits take no fence, as in CUTLASS; one in each consumer would cost a fifth of a product.
-    code.line(f"if ({stored}) fence_async_shared();")
-    if op.attrs.get("part", 0) == op.attrs["stream"].parts - 1:
-        code.line(f"barrier_arrive_after_copies({full});")
 
 
 @prints("acquire")

@@ -32,6 +32,8 @@ class Stream:
     #: How many loads fill a slot, and the axis along which they are joined. Each has its number as `part`.
     parts: int = 1
     axis: int = 0
+    #: The rows may start at any element, so threads copy single words, and put together those that are not aligned.
+    is_loose: bool = False
 
     def __repr__(self) -> str:
         return f"boxes{list(self.box)}" if self.tensor_map else "runs"
@@ -85,18 +87,23 @@ def plan_boxes(op: Op, accesses: Accesses, target: Target) -> Stream | str:
 
 
 def plan_runs(op: Op, accesses: Accesses) -> Stream | None:
-    """The way for the loader's threads to bring a tile into shared memory, if they can without waiting for it."""
+    """The way for the loader's threads to bring a tile into shared memory, if there is a quick one."""
     tile, inner = op.result, accesses.contiguous_axis(op)
-    if accesses.vector_elems(op) * tile.dtype.itemsize < SHORTEST_COPY_BYTES:
+    buffer = swizzled(tile.dtype, tile.shape, len(tile.shape) - 1 if inner is None else inner)
+    if accesses.vector_elems(op) * tile.dtype.itemsize >= SHORTEST_COPY_BYTES:
+        return Stream(buffer)
+    if inner is None or len(op.attrs.get("axes", ())) != 2 or not (buffer.swizzle_bytes and pads_with_zero(op)):
         return None
-    return Stream(swizzled(tile.dtype, tile.shape, len(tile.shape) - 1 if inner is None else inner))
+    return (
+        Stream(buffer, is_loose=True) if op.attrs["axes"][1 - inner] in accesses.axes_on_grid(op, tile.shape) else None
+    )
 
 
 def join_streams(cat: Op, streams: Sequence[Stream]) -> Stream | None:
     """One stream for the operands of `cat`, if they are copied alike and each is whole swizzled pieces of the slot."""
     first, *others = streams
     buffer = swizzled(cat.result.dtype, cat.result.shape, first.buffer.inner)
-    alike = all((other.buffer, other.tensor_map) == (first.buffer, first.tensor_map) for other in others)
+    alike = all(vars(other) == vars(first) for other in others)
     # A box fills consecutive rows, and parts along an axis in the middle would take turns.
     is_outermost = cat.attrs["axis"] in (buffer.order[0], buffer.inner)
     if alike and is_outermost and buffer.swizzle_bytes and buffer.swizzle_bytes == first.buffer.swizzle_bytes:
