@@ -51,7 +51,7 @@ class Cache:
 
         def box(array: Array, size: int, start: Any, page: Any, row: Any) -> tw.Tile:
             valid = array.slice(1, 0, tw.where(start + count > first, end - start + row, 0))
-            return tw.load(valid, (page, row // count, head, 0), (1, count, 1, size)).reshape((count, size))
+            return tw.load_at(valid, (page, row, head, 0), (1, count, 1, size)).reshape((count, size))
 
         boxes = tuple((j * BN + at, *self.place(batch, j * BN + at)) for at in range(0, BN, count))
         return lambda array, size: tw.cat(tuple(box(array, size, *each) for each in boxes), 0)
