@@ -60,8 +60,9 @@ class Bar:
 MEAN_BARS = {
     "gemm": Bar(">=", 0.98),
     "attention": Bar(">=", 1.0),
-    "forward": Bar(">=", 1.0),
+    "forward64": Bar(">=", 1.0),
     "forward128": Bar(">=", 1.05),
+    "forward256": Bar(">=", 1.0),
     "backward": Bar(">=", 0.9),
     "backward_fa2": Bar(">=", 1.3),
     "flex": Bar(">=", 1.2),

@@ -192,12 +192,13 @@ def _workloads() -> Iterator[Workload]:
         return _case("causal" if causal else "full", shape, gradients, causal=causal)
 
     for size, length, causal in itertools.product((64, 128, 256), (1024, 4096, 16384), (False, True)):
-        yield Workload("forward128" if size == 128 else "forward", sized(size, length, causal), CUDNN)
+        yield Workload(f"forward{size}", sized(size, length, causal), CUDNN)
     for size, length, causal in itertools.product((64, 128), (1024, 4096, 16384), (False, True)):
         yield Workload("backward", sized(size, length, causal, QKV), CUDNN)
         yield Workload("backward_fa2", sized(size, length, causal, QKV), FLASH)
     grouped = _case("causal, 8 heads of keys", (2, 4096, 32, 128), QKV, kv_heads=8, causal=True)
-    yield from (Workload("backward", grouped, CUDNN), Workload("backward_fa2", grouped, FLASH))
+    for case in grouped, sized(256, 4096, True, QKV):
+        yield from (Workload("backward", case, CUDNN), Workload("backward_fa2", case, FLASH))
 
     def documents(make: Maker) -> tuple[Tensor]:
         return (torch.repeat_interleave(make.integers(_UNEVEN)).int(),)
@@ -226,7 +227,7 @@ ENTRIES = [
                 sinks=lambda make: make(2), softmax_scale=0.2,
             ),
             _case("narrower values", (1, 70, 2, 192), QKV, value_size=128, kv_heads=1),
-            _case("many keys", (1, 70, 2, 128), QKV, keys=2100, kv_heads=1),
+            _case("many keys", (1, 70, 2, 128), QKV, keys=1100, kv_heads=1),
             _case("wide", (1, 130, 1, 256), QKV),
             _case("own score", (2, 40, 1, 20), QKV, torch.float32, score_mod=squashed),
             _case("doubles", (1, 9, 2, 3), QKV, torch.float64, score_mod=alibi, aux_tensors=lambda make: (make(2),)),

@@ -52,14 +52,12 @@ def contest(entry: Entry, workload: Workload, device: str) -> Row:
         size = entry.bytes(arguments, results_of(entry.function(**arguments)), case.gradients)
         count = sets_to_pass_l2(size, tw.device(make(1)).l2_bytes)
         sets = [arguments, *(copied(arguments, strided_copy) for _ in range(count - 1))]
-        contenders = {
-            "ours": [_call(entry.function, each, case) for each in sets],
-            "peer": [_call(peer, each, case) if peer else _copy(size, make) for each in sets],
-        }
+        contenders = {"ours": [_call(entry.function, each, case) for each in sets]}
+        contenders |= {"peer": [_call(peer, each, case) for each in sets]} if peer else _copies(size, count, make)
         times = race(contenders) if device == "cuda" else race_on_cpu(contenders)
     counts_flops = entry.flops and peer
     amount = entry.flops(arguments, bool(case.gradients)) / 1e6 if entry.flops and peer else size / 1e3
-    ours, theirs = times["ours"].rate(amount), times["peer"].rate(amount)
+    ours, theirs = times.pop("ours").rate(amount), min(times.values(), key=lambda time: time.median).rate(amount)
     unit, bar = "TFLOP/s" if counts_flops else "GB/s", Bar(">=", workload.bar)
     return Row("", "", unit, ours, workload.peer.name, theirs, bar, error, shortfall)
 
@@ -92,7 +90,11 @@ def _call(callee: Callee, arguments: Arguments, case: Case) -> Call:
     return partial(torch.autograd.grad, results, list(leaves.values()), gradients, retain_graph=True)
 
 
-def _copy(size: int, make: Maker) -> Call:
-    """It reads half of the bytes, and writes the other half."""
-    source = make(math.ceil(size / 4), dtype=torch.bfloat16)
-    return partial(torch.empty_like(source).copy_, source)
+def _copies(size: int, count: int, make: Maker) -> dict[str, list[Call]]:
+    """Each reads half of the bytes, and writes the other half. In a graph on an H100 the driver's copy is sometimes a
+    fifth slower than usual, so a kernel races too, and the faster one counts."""
+    pairs = [(x := make(math.ceil(size / 32) * 8, dtype=torch.bfloat16), torch.empty_like(x)) for _ in range(count)]
+    return {
+        "driver": [partial(out.copy_, source) for source, out in pairs],
+        "kernel": [partial(torch.neg, source, out=out) for source, out in pairs],
+    }

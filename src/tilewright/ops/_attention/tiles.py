@@ -6,7 +6,8 @@ import tilewright as tw
 from tilewright.ops._arrays import Array, dtype_of, power_of_two, round_up
 from tilewright.ops._attention.rules import Rules
 
-_MANY_KEYS = 2048
+#: How many keys a query must see for taller tiles to pay, and for one pass to.
+_KEYS_FOR_TALL_TILES, _KEYS_FOR_ONE_PASS = 1536, 1024
 
 
 class Tiles(NamedTuple):
@@ -20,8 +21,8 @@ class Tiles(NamedTuple):
 
 def forward_tiles(q: Array, k: Array, v: Array, rules: Rules) -> Tiles:
     # Narrow heads run best with a third group of warps, unless its rows would often be past the end or masked.
-    narrow = 192 if rules.keys_seen(k) >= _MANY_KEYS else 128
-    return _tiles(q, v, {64: (narrow, 128), 128: (128, 128), 192: (128, 96), 256: (128, 80)})
+    narrow = 192 if rules.keys_seen(k) >= _KEYS_FOR_TALL_TILES else 128
+    return _tiles(q, v, {64: (narrow, 128), 128: (128, 128), 192: (128, 96), 256: (128, 64)})
 
 
 def query_gradient_tiles(q: Array, v: Array) -> Tiles:
@@ -35,7 +36,7 @@ def key_gradient_tiles(q: Array, v: Array) -> Tiles:
 def is_one_pass_quicker(q: Array, k: Array, v: Array, rules: Rules) -> bool:
     """For the gradients. It needs a tile of keys for each of two groups, and enough work to pay for the wide sums."""
     is_balanced = key_gradient_tiles(q, v) == (64, 128, 128, 128)
-    return is_balanced and rules.mask_mod is None and rules.keys_seen(k) >= _MANY_KEYS
+    return is_balanced and rules.mask_mod is None and rules.keys_seen(k) >= _KEYS_FOR_ONE_PASS
 
 
 def _tiles(q: Array, v: Array, by_size: dict[int, tuple[int, int]]) -> Tiles:

@@ -1,0 +1,47 @@
+"""The benchmark of the operators, with their small cases as workloads."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tilewright import ops
+from tilewright._bench import timing
+from tilewright._bench.contests import WrongResultError
+from tilewright._bench.operators import TABLE, races
+from tilewright._bench.operators.entries import COPY, Case, Peer, Workload
+
+SOFTMAX = TABLE["softmax"]
+CASE = Case("small", lambda make: {"x": make(512, 64)}, torch.float32, gradients=["x"])
+PYTORCH = Peer("PyTorch", lambda arguments: lambda x: x.softmax(-1))
+
+
+@pytest.fixture(autouse=True)
+def no_rest(monkeypatch):
+    for name in "_REST_SECONDS", "_CPU_REST_SECONDS", "_CPU_SAMPLE_SECONDS":
+        monkeypatch.setattr(timing, name, 0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("peer", [PYTORCH, COPY], ids=lambda peer: peer.name)
+def test_a_backward_pass_is_checked_and_raced(device, peer):
+    row = races.contest(SOFTMAX, Workload("rows", CASE, peer), device)
+    assert row.ratio > 0 and 0 < row.error < 1e-5 and row.unit == "GB/s"
+
+
+def test_one_wrong_row_is_never_timed():
+    factors = torch.ones(512, 1).index_fill(0, torch.tensor(77), 1.0002)
+    with pytest.raises(WrongResultError, match="our result 0"):
+        races.contest(replace(SOFTMAX, function=lambda x: ops.softmax(x) * factors), Workload("", CASE, PYTORCH), "cpu")
+
+
+def test_more_than_twice_the_peer_s_error_misses_the_bar():
+    rough = replace(SOFTMAX, function=lambda x: ops.softmax(x) * (1 + 3e-6))
+    row = races.contest(rough, Workload("", CASE, PYTORCH), "cpu")
+    assert row.status == "missed" and "and the peer's" in row.shortfall
+
+
+def test_rows_have_distinct_names():
+    """A comparison of two results pairs them by name."""
+    names = [(group, name) for group, rows in races.groups().items() for name, _ in rows()]
+    assert len(names) == len(set(names))
