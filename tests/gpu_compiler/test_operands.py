@@ -163,3 +163,20 @@ def test_attention_with_few_queries(run, rows, size):
     said = remarks(decode, q, k, v, out)
     assert "mma.sync" not in said
     assert "load cannot run ahead" not in said
+
+
+@tw.kernel
+def few_rows(x, w, c, SHARED: tw.Constant[bool]):
+    i, j, acc = tw.bid(1) if SHARED else 0, tw.bid(0), tw.zeros((8, 64), tw.float32)
+    for k in range(tw.cdiv(x.shape[1], 64)):
+        acc = tw.mma(tw.load(x, (i, k), (8, 64)), tw.load(w, (k, j), (64, 64)), acc)
+    tw.store(c, (i, j), acc)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_only_weights_that_no_other_block_reads_leave_l2_first(run, shared):
+    x, w, c = integers(8, 192), integers(192, 128), poisoned(8, 128)
+    run(few_rows, (2,), x, w, c, shared)
+    np.testing.assert_array_equal(c, wide(x) @ wide(w))
+    source = tw.compile(few_rows, (x, w, c, shared), target="sm_90").source
+    assert source.count("tensor_load_once(shared") == (not shared)

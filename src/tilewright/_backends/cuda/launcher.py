@@ -21,7 +21,8 @@ _CACHED_ADDRESSES = 256
 # The driver's enumerations. A copy that only moves bits takes the unsigned type of the right size.
 _DATA_TYPES, _FLOAT32, _TFLOAT32 = {1: 0, 2: 1, 4: 2, 8: 4}, 7, 11
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
-_NO_INTERLEAVE, _PROMOTE_256_BYTES, _FILL_ZERO = 0, 3, 0
+_PROMOTIONS = {128: 2, 256: 3}
+_NO_INTERLEAVE, _FILL_ZERO = 0, 0
 
 #: A `CUlaunchConfig` up to its stream. The stream and the attributes make it `_CONFIG_BYTES` long; `Params` follows.
 _DIMENSIONS = struct.Struct("=7I4x")
@@ -91,7 +92,7 @@ class _TensorMaps(dict[int, bytes]):
             (c_uint64 * rank)(*strides[1:]),
             (c_uint32 * rank)(*box),
             (c_uint32 * rank)(*[1] * rank),
-            *(_NO_INTERLEAVE, _SWIZZLES[map_.swizzle_bytes], _PROMOTE_256_BYTES, _FILL_ZERO),
+            *(_NO_INTERLEAVE, _SWIZZLES[map_.swizzle_bytes], _PROMOTIONS[map_.fetch_bytes], _FILL_ZERO),
         )
         self._subject = (map_, array.shape, array.strides)
 

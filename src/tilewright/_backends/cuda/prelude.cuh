@@ -131,10 +131,17 @@ TW_FN void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.te
 
 // tensor_load(to, map, barrier, coordinates...) and tensor_store(map, from, coordinates...), innermost first.
 // tensor_load_for_pair writes, and signals, at the same offsets in both blocks of a cluster.
+// L2 drops the lines of a tensor_load_once before any others.
+#define TW_EVICT_FIRST "0x12F0000000000000"
 // tensor_add is a store that adds each element atomically.
 #define TW_TENSOR_COPIES(RANK, PARAMETERS, SLOTS, OPERANDS)                                                           \
   TW_FN void tensor_load(u32 to, const TensorMap& map, u32 barrier, TW_LIST PARAMETERS) {                             \
     asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {" SLOTS "}], [%2];" \
+                 ::"r"(to), "l"(&map), "r"(barrier), TW_LIST OPERANDS : "memory");                                    \
+  }                                                                                                                   \
+  TW_FN void tensor_load_once(u32 to, const TensorMap& map, u32 barrier, TW_LIST PARAMETERS) {                        \
+    asm volatile("cp.async.bulk.tensor." RANK ".shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"   \
+                 " [%0], [%1, {" SLOTS "}], [%2], " TW_EVICT_FIRST ";"                                                \
                  ::"r"(to), "l"(&map), "r"(barrier), TW_LIST OPERANDS : "memory");                                    \
   }                                                                                                                   \
   TW_FN void tensor_load_for_pair(u32 to, const TensorMap& map, u32 barrier, TW_LIST PARAMETERS) {                    \

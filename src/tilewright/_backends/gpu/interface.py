@@ -48,6 +48,8 @@ class TensorMap:
     to_tfloat32: bool = False
     #: The elements are float32, and the engine adds boxes to them.
     adds: bool = False
+    #: How much of a row L2 fetches at once: 128 or 256.
+    fetch_bytes: int = 256
 
     def geometry(self, shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
         """The extents, the strides in bytes and the box, as they are encoded."""

@@ -44,6 +44,7 @@ template <class... Start> TW_FN void tensor_load(u32 to, const TensorMap& map, u
   const i32 coordinates[] = {(i32)start...};
   tw_machine::start_tensor_load(to, map, barrier, sizeof...(start), coordinates, false);
 }
+#define tensor_load_once tensor_load
 template <class... Start> TW_FN void tensor_load_for_pair(u32 to, const TensorMap& map, u32 barrier, Start... start) {
   const i32 coordinates[] = {(i32)start...};
   tw_machine::start_tensor_load(to, map, barrier, sizeof...(start), coordinates, true);

@@ -54,7 +54,7 @@ def _copy_boxes(out: Emitter, op: Op, base: str, full: str) -> None:
             out.code.line(f"{function}({to}, {map_of(out, op, stream.tensor_map)}, {full}, {corner});")
 
     if not out.plan.is_shared(ring := out.plan.memory.rings[stream]):
-        return copy_with("tensor_load")
+        return copy_with("tensor_load_once" if stream.is_read_once else "tensor_load")
     with out.code.block("if (cluster_size() == 1)"):
         copy_with("tensor_load")
     # The ring moves on with a slot's last part, and that passes the turn.

@@ -16,6 +16,7 @@ from tilewright._ir.dtypes import int32
 from tilewright._ir.ops import starts_of
 
 STAGING_BYTES = 2048
+_LINE_BYTES = 128
 SHORTEST_COPY_BYTES = 4
 #: Half of what a launch can pass.
 _LIST_MAPS_BYTES = 16000
@@ -34,6 +35,8 @@ class Stream:
     axis: int = 0
     #: The rows may start at any element, so threads copy single words, and put together those that are not aligned.
     is_loose: bool = False
+    #: Nothing else is likely to want these bytes, so L2 should not keep them in place of others.
+    is_read_once: bool = False
 
     def __repr__(self) -> str:
         return f"boxes{list(self.box)}" if self.tensor_map else "runs"
@@ -84,6 +87,15 @@ def plan_boxes(op: Op, accesses: Accesses, target: Target) -> Stream | str:
         return "the tile may straddle the start of its slice"
     tensor_map = replace(_tensor_map(op, buffer, box, accesses), to_tfloat32="to_tfloat32" in op.attrs)
     return Stream(buffer, tensor_map, tuple(box))
+
+
+def read_once(op: Op, stream: Stream) -> Stream:
+    """If its rows are short and never move on, then what follows them is not wanted either."""
+    map_ = stream.tensor_map
+    if map_ and starts_of(op)[map_.axes[0]].constant is not None:
+        row_bytes = stream.buffer.shape[stream.buffer.inner] * map_.itemsize
+        map_ = replace(map_, fetch_bytes=_LINE_BYTES) if row_bytes <= _LINE_BYTES else map_
+    return replace(stream, tensor_map=map_, is_read_once=True)
 
 
 def plan_runs(op: Op, accesses: Accesses) -> Stream | None:

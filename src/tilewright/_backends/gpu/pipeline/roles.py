@@ -8,20 +8,22 @@ for anything more the loader is a whole group.
 from dataclasses import replace
 
 from tilewright._backends.gpu.memory.accesses import Accesses
-from tilewright._backends.gpu.memory.copies import Stream, join_streams, plan_boxes, plan_runs
+from tilewright._backends.gpu.memory.copies import Stream, join_streams, plan_boxes, plan_runs, read_once
 from tilewright._backends.gpu.pipeline.joins import joined_loads
 from tilewright._backends.gpu.products.matrix import MatrixChoice
 from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.target import Target
 from tilewright._ir import Block, Function, Op, Value
 from tilewright._ir.dtypes import tfloat32
-from tilewright._ir.ops import LOOPS, PURE, has_effect
+from tilewright._ir.ops import LOOPS, PURE, has_effect, starts_of
+from tilewright._passes.blocks import block_axes
 from tilewright._passes.prune import dependents, prune, prune_in_place
 
 #: The loader has few registers, so it computes no larger tiles of floats.
 _LARGEST_REPEATED = 1024
 #: A smaller tile is only worth the loader's threads if it is an operand.
 _FEWEST_COPIED_BYTES = 4096
+_FEW_ROWS = 16
 
 
 def mark_streams(
@@ -40,6 +42,7 @@ def mark_streams(
         else:
             remarks.declined(op, f"{op.kind} cannot run ahead on the copy engine: {reason}")
     streams = _choose_streams(loads, operands, Accesses(function), target, remarks)
+    streams |= {op: read_once(op, streams[op]) for op in _loads_read_once(function, choices) if op in streams}
     for op, stream in streams.items():
         op.attrs["stream"] = stream
     for cat, parts in joined_loads(function).items():
@@ -64,6 +67,16 @@ def _operand_loads(choices: dict[Op, MatrixChoice]) -> set[Op]:
     """The loads that go straight into a matrix unit."""
     operands = (tile for op, choice in choices.items() if choice.is_heavy for tile in op.operands[:2])
     return {load for tile in operands for load in _loads_behind(tile)}
+
+
+def _loads_read_once(function: Function, choices: dict[Op, MatrixChoice]) -> list[Op]:
+    """The large operands of products with a few rows or columns, if each block has its own."""
+    few = [op for op in choices if min(op.result.shape) <= _FEW_ROWS < max(op.result.shape)]
+    loads = [load for op in few for load in _loads_behind(max(op.operands[:2], key=lambda tile: tile.size))]
+    if not loads:
+        return []
+    depends, axes = block_axes(function), {op.attrs["axis"] for op in function.body.walk() if op.kind == "bid"}
+    return [op for op in loads if axes <= {axis for start in starts_of(op) for axis in depends[start]}]
 
 
 def load_behind(tile: Value) -> Op | None:
