@@ -180,6 +180,8 @@ class Costs:
                 cost += self._buffer(op, own, buffer, along_k if buffer.inner == k_axis else 0) * depth
                 cost += self._issue(Instructions(tile.dtype.itemsize < 4), own.count * depth)
             return cost
+        if a.dtype == dtypes.float64:  # profiles have no rate for it; Hopper's is twice that of its multiply-adds
+            return self._issue(Instructions(double=0.5), count * depth)
         if (rate := profile.tensor_flops_per_cycle.get(str(a.dtype))) is None:
             raise TileUnsupportedFeatureError(
                 f"the {profile.title} has no matrix instruction for {a.dtype}", op.location

@@ -18,7 +18,8 @@ def roofline(prediction: Prediction) -> Roofline:
             lanes = profile.double_per_cycle if first.dtype == dtypes.float64 else profile.alu_per_cycle
             tflops = 2 * lanes * profile.processors * profile.clock_mhz / 1e6
             if "choice" in op.attrs:
-                tflops = profile.sustained_tflops.get(str(first.dtype), tflops) if op.attrs["choice"].unit else tflops
+                if op.attrs["choice"].unit:
+                    tflops = profile.sustained_tflops.get(str(first.dtype), 2 * tflops)
                 products[tflops] += count * 2 * op.result.size * first.shape[-1]
             elif first.dtype.is_float:
                 others[tflops] += count * first.size

@@ -13,8 +13,10 @@ _PTX_TYPES = {
     "int8": "s8",
     "uint8": "u8",
     "float32": "f32",
+    "float64": "f64",
     "int32": "s32",
 }
+_ACCUMULATOR_CONSTRAINTS = {"f32": "+f", "f64": "+d", "i32": "+r"}
 
 
 def cuda_source(program: Program) -> str:
@@ -51,19 +53,23 @@ def _wgmma(call: MatrixCall) -> str:
 
 
 def _mma_sync(call: MatrixCall) -> str:
-    operands = ", ".join([_vector(0, 4), _vector(4, 4), _vector(8, 2), _vector(0, 4)])
+    inputs = [f'"r"({name}[{i}])' for name, words in (("a", 4), ("b", 2)) for i in range(words)]
+    if call.a.itemsize == 8:
+        inputs = [f'"d"(__hiloint2double({name}[{i + 1}], {name}[{i}]))' for name, i in (("a", 0), ("a", 2), ("b", 0))]
+    third = len(inputs) // 3
+    operands = ", ".join([_vector(0, 4), _vector(4, 2 * third), _vector(4 + 2 * third, third), _vector(0, 4)])
     shape = f"m{call.m}n{call.n}k{call.k}"
     return _define(
         call,
         "const u32* a, const u32* b",
         f"mma.sync.aligned.{shape}.row.col.{_types(call)}.{_PTX_TYPES[call.acc.name]} {operands};",
         4,
-        [*(f'"r"(a[{i}])' for i in range(4)), *(f'"r"(b[{i}])' for i in range(2))],
+        inputs,
     )
 
 
 def _define(call: MatrixCall, parameters: str, ptx: str, accumulators: int, inputs: list[str]) -> str:
-    type_, constraint = ("f32", "+f") if call.acc.is_float else ("i32", "+r")
+    type_, constraint = call.acc_type, _ACCUMULATOR_CONSTRAINTS[call.acc_type]
     outputs = ", ".join(f'"{constraint}"(acc[{i}])' for i in range(accumulators))
     return (
         f"TW_FN void {call.name}({type_}* acc, {parameters}) {{\n"

@@ -16,8 +16,10 @@ def _eight_rows(run_elems: int) -> Layout:
     return Layout((1, 1)).repeat(1, run_elems).spread(1, 4).spread(0, 8)
 
 
-def _a_fragment(itemsize: int) -> Layout:
-    return _eight_rows(4 // itemsize).repeat(0, 2).repeat(1, 2)
+def _fragment(itemsize: int, rows: int = 2) -> Layout:
+    """Each of a thread's rows has two words along K, or one double."""
+    first = _eight_rows(max(4 // itemsize, 1)).repeat(0, rows)
+    return first.repeat(1, 2 if itemsize <= 4 else 1)
 
 
 def _descriptor(swizzle_bytes: int, panel_bytes: int) -> int:
@@ -29,10 +31,10 @@ def _descriptor(swizzle_bytes: int, panel_bytes: int) -> int:
 _MMA_SYNC = MatrixUnit(
     name="mma.sync",
     asynchronous=False,
-    accumulators=_ACCUMULATORS,
+    accumulators={**_ACCUMULATORS, dtypes.float64: dtypes.float64},
     acc=_eight_rows(2).repeat(0, 2),
-    a=_a_fragment,
-    b=lambda itemsize: _eight_rows(4 // itemsize).repeat(1, 2).permute((1, 0)),
+    a=_fragment,
+    b=lambda itemsize: _fragment(itemsize, rows=1).permute((1, 0)),
     largest_n=8,
 )
 _WGMMA = MatrixUnit(
@@ -40,7 +42,7 @@ _WGMMA = MatrixUnit(
     asynchronous=True,
     accumulators=_ACCUMULATORS,
     acc=_MMA_SYNC.acc.spread(0, 4),
-    a=lambda itemsize: _a_fragment(itemsize).spread(0, 4),
+    a=lambda itemsize: _fragment(itemsize).spread(0, 4),
     b=None,
     largest_n=256,
     transposable_itemsizes=(2,),

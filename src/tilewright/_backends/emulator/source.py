@@ -41,7 +41,7 @@ def _define(call: MatrixCall) -> str:
         parameters, action = "u64 a, u64 b, bool accumulate", "start_product(shape, acc, nullptr, a, b, accumulate)"
     shape = f"{call.n}, tw_machine::{call.a}, tw_machine::{call.b}, {call.a_transposed:d}, {call.b_transposed:d}"
     return (
-        f"TW_FN void {call.name}({'f32' if call.acc.is_float else 'i32'}* acc, {parameters}) {{\n"
+        f"TW_FN void {call.name}({call.acc_type}* acc, {parameters}) {{\n"
         f"  static const tw_machine::MatrixShape shape = {{{shape}}};\n"
         f"  tw_machine::{action};\n"
         "}\n"
@@ -49,6 +49,8 @@ def _define(call: MatrixCall) -> str:
 
 
 def _exists(call: MatrixCall) -> bool:
+    if call.acc.name == "float64":
+        return call.a == call.b == call.acc and not call.asynchronous and (call.m, call.n, call.k) == (16, 8, 4)
     if not any({call.a.name, call.b.name} <= family for family in _FAMILIES):
         return False
     if call.k * call.a.itemsize != 32 or call.acc.name != ("float32" if call.a.is_float else "int32"):

@@ -211,7 +211,8 @@ class MatrixCall:
     Synchronous (mma.sync, row.col), with four registers of `a` and two of `b`:
         void name(Acc* acc, const u32* a, const u32* b)
 
-    `Acc` is f32 or i32. A transposed operand is stored with M or N, not K, as its contiguous axis.
+    `Acc` is `acc_type`. A double takes two registers.
+    A transposed operand is stored with M or N, not K, as its contiguous axis.
     """
 
     asynchronous: bool
@@ -224,6 +225,10 @@ class MatrixCall:
     a_in_registers: bool = True
     a_transposed: bool = False
     b_transposed: bool = False
+
+    @property
+    def acc_type(self) -> str:
+        return f"{'f' if self.acc.is_float else 'i'}{self.acc.bitwidth}"
 
     @property
     def name(self) -> str:

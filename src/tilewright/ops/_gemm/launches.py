@@ -43,7 +43,8 @@ def multiply(
     if m == 1 and not group_scales and (left.needs_copy or right[0].needs_copy):  # a row reads them as they are
         method, left, right = "plain", Storage(True), [Storage(right[0].along_k)] * len(rights)
     layouts = (left.along_k, right[0].along_k), (left.is_slow, right[0].is_slow)
-    problem = Problem(m, n, k, batch, itemsize, len(rights), method, *layouts)
+    is_bare = epilogue.bias is epilogue.activation is epilogue.residual is None
+    problem = Problem(m, n, k, batch, itemsize, len(rights), method, *layouts, is_bare)
     tiling = choose_tiling(problem, device.processors, device.shared_bytes)
 
     if left.needs_copy or tiling.packs[0]:

@@ -59,6 +59,8 @@ class Problem(NamedTuple):
     #: For the left factor and the right: whether it is contiguous along K, and whether its rows straddle sectors.
     along_k: tuple[bool, bool]
     slow: tuple[bool, bool]
+    #: Whether the epilogue needs no registers beside the sums.
+    is_bare: bool = True
 
 
 class Tiling(NamedTuple):
@@ -136,7 +138,7 @@ def _tiles(problem: Problem) -> Iterator[Tiling]:
             continue
         if (rows < 64 and problem.m > rows) or (width < 32 and problem.n > width):
             continue
-        if rows > 128 and (problem.itemsize != 2 or problem.rights > 1):
+        if rows > 128 and (problem.itemsize != 2 or problem.rights > 1 or not problem.is_bare):
             continue
         if promotes and (columns == 224 or (problem.method == "scaled" and columns % 32)):
             continue

@@ -62,7 +62,7 @@ struct Kernel {
   u32 params_bytes, threads, resident_blocks;
 };
 
-enum Element { float16, bfloat16, tfloat32, float8_e4m3fn, float8_e5m2, int8, uint8 };
+enum Element { float16, bfloat16, tfloat32, float8_e4m3fn, float8_e5m2, int8, uint8, float64 };
 struct MatrixShape {
   u32 n;
   Element a, b;

@@ -113,6 +113,18 @@ static void multiply_lines(const MatrixShape& shape, void* const* accumulators, 
 
 struct Fragments { const MatrixShape* shape; void* acc; const u32 *a, *b; };
 
+// Lane l has step l % 4 of K: for rows l / 4 and l / 4 + 8 of A, and for column l / 4 of B.
+static void multiply_doubles(Warp& warp) {
+  for (u32 lane = 0; lane < LANES; lane++)
+    for (u32 i = 0; i < 4; i++)
+      for (u32 k = 0; k < 4; k++) {
+        f64 a, b, &sum = ((f64*)warp.operands<Fragments>(lane).acc)[i];
+        memcpy(&a, warp.operands<Fragments>(lane / 4 * 4 + k).a + i / 2 * 2, sizeof a);
+        memcpy(&b, warp.operands<Fragments>((lane % 4 * 2 + i % 2) * 4 + k).b, sizeof b);
+        sum = __builtin_fma(a, b, sum);
+      }
+}
+
 static void perform_multiply(Warp& warp) {
   const MatrixShape* shape = warp.operands<Fragments>(0).shape;
   void* accumulators[LANES];
@@ -123,7 +135,7 @@ static void perform_multiply(Warp& warp) {
     place_b_registers(lane, fragments.b);
     accumulators[lane] = fragments.acc;
   }
-  multiply_lines(*shape, accumulators, true);
+  shape->a == float64 ? multiply_doubles(warp) : multiply_lines(*shape, accumulators, true);
 }
 
 void multiply(const MatrixShape& shape, void* acc, const u32* a, const u32* b) {

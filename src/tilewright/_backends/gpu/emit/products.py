@@ -18,12 +18,12 @@ _MOST_OPERAND_WORDS = 24
 
 @prints("pack")
 def pack(out: Emitter, op: Op) -> None:
-    (tile,), per_word = op.operands, 4 // op.result.dtype.itemsize
-    count = layout_of(tile).count // per_word
+    (tile,), itemsize = op.operands, op.result.dtype.itemsize
+    count, per_word = layout_of(tile).count * itemsize // 4, max(4 // itemsize, 1)
     registers, words = out.addressable(tile), out.declare("u32", count, tile.name)
     out.variables[op.result] = words
-    with out.code.loop("r", count):
-        out.code.line(f"pack_words<{per_word}>(&{words['r']}, &{registers[f'r * {per_word}']});")
+    with out.code.loop("r", count, max(itemsize // 4, 1)):
+        out.code.line(f"pack_words<{per_word}>(&{words['r']}, &{registers[f'r * 4 / {itemsize}']});")
         if op.attrs.get("read_asynchronously"):
             out.code.line(f"pin({words['r']});")
 
