@@ -280,25 +280,3 @@ def test_groups_that_share_a_short_ring_between_branches_do_not_deadlock(run):
     np.testing.assert_array_equal(out[:128], 5 * extra[:128] + 3 * extra[128:256] + 2 * extra[256:])
     np.testing.assert_array_equal(out[128:, :T], sum((wide(q) @ keys[j] % 3) @ keys[j + 1] for j in range(5)))
     assert "cannot run ahead" not in remarks(branching, q, k, extra, out, 5)
-
-
-@tw.kernel
-def scaled_steps(a, b, scales, order, c, M: Int):
-    i, acc = tw.bid(0), zeros(M)
-    for k in range(scales.shape[1]):
-        step = tw.load(order, k, ())
-        product = tw.mma(tile(a, i, k, M), tile(b, step, 0), zeros(M))
-        acc += product * tw.load(scales, (i, k), (M, 1)) + step
-    tw.store(c, (i, 0), acc)
-
-
-@pytest.mark.parametrize(("rows", "steps"), [(128, 9), (128, 2), (128, 0), (32, 9)])
-def test_small_loads_beside_the_rings_start_early(run, rows, steps):
-    """But not one that the loader needs too."""
-    a, b, c = integers(7 * rows - 5, 9 * T), integers(9 * T, T), poisoned(7 * rows - 5, T)
-    scales, order = np.float32(integers(len(a), 9))[:, :steps], np.arange(9, dtype=np.int32)[::-1].copy()
-    run(scaled_steps, (7,), a, b, scales, order, c, rows)
-    left, right = wide(a) * np.pad(scales, ((0, 0), (0, 9 - steps))).repeat(T, 1), wide(b).reshape(9, T, T)[order]
-    np.testing.assert_array_equal(c, left @ right.reshape(-1, T) + order[:steps].sum())
-    source = tw.compile(scaled_steps, (a, b, scales, order, c, rows), target="sm_90").source
-    assert source.partition("TW_KERNEL(tilewright")[2].count("copy_async<4>") == 2

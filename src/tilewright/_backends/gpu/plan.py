@@ -13,7 +13,7 @@ from tilewright._backends.gpu.memory.accesses import Accesses
 from tilewright._backends.gpu.memory.barriers import drop_barriers, share_barriers
 from tilewright._backends.gpu.memory.caching import choose_caching
 from tilewright._backends.gpu.memory.ordering import order_accesses
-from tilewright._backends.gpu.memory.prefetch import prefetch_loads, stash_beside_rings
+from tilewright._backends.gpu.memory.prefetch import prefetch_loads
 from tilewright._backends.gpu.memory.shared_memory import Ring, SharedMemory, allocate
 from tilewright._backends.gpu.pipeline.clusters import Pairing, pair_blocks
 from tilewright._backends.gpu.pipeline.lockstep import find_leaders
@@ -174,13 +174,9 @@ def _plan(function: Function, target: Target, threads: int, order: BlockOrder | 
 
     instructions = partial(_instructions, threads=threads, target=target, remarks=remarks)
 
-    def lay_out(role: Function, count: int) -> tuple[Accesses, dict[Op, MatrixChoice], Layouts]:
+    def place(role: Function, count: int) -> Function:
         accesses, choices, layouts = Accesses(role), instructions(role), Layouts(count, target.lanes)
         infer_layouts(role, choices, accesses, layouts)
-        return accesses, choices, layouts
-
-    def place(role: Function, count: int) -> Function:
-        accesses, choices, layouts = lay_out(role, count)
         placer = Placer(target, accesses, layouts, choices, economy.stages_stores, remarks, in_pieces=economy.in_pieces)
         return placer.run(role)
 
@@ -191,8 +187,6 @@ def _plan(function: Function, target: Target, threads: int, order: BlockOrder | 
     choose_caching(function, axes[0])
     if not has_loader:
         function = prefetch_loads(function, threads, target.multiprocessors, has_room=economy.streamed != "none")
-    elif economy.stages_stores:
-        function = stash_beside_rings(function, threads, lambda: lay_out(function, threads)[2])
     loader = place(loader_program(function), target.group_threads)
     consumer = consumer_program(place(function, threads))
     _synchronise(consumer, threads, target)

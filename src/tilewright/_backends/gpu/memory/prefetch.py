@@ -1,15 +1,14 @@
-"""Starts the loads of a loop some steps early, where no loader does.
+"""Starts the loads of a loop some steps early, in kernels that have no loader.
 
 A loop that waits for each of its loads in turn has too few bytes on their way to keep memory busy. Where it can, each
 thread copies its own part of later tiles into a stash in shared memory, which takes no barrier. Otherwise it asks L2
 for them. Either is a copy of the load with the attribute `ahead`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
-from tilewright._backends.gpu.layouts.inference import Layouts
 from tilewright._backends.gpu.memory.accesses import Accesses
 from tilewright._backends.gpu.memory.caching import arrays_read_again
 from tilewright._backends.gpu.memory.copies import SHORTEST_COPY_BYTES
@@ -17,7 +16,6 @@ from tilewright._ir import Block, Function, Op, TileType, Value
 from tilewright._ir.dtypes import float32, int32, int64
 from tilewright._ir.ops import PURE
 from tilewright._passes.blocks import block_axes
-from tilewright._passes.prune import dependents
 from tilewright._passes.rewrite import Rewriter, has_ops
 
 #: The counter of the loop that starts the loads of the first steps.
@@ -27,8 +25,6 @@ _ENOUGH_BYTES, _STASHED_BYTES_PER_THREAD, _PREFETCHED_BYTES_PER_THREAD = 32 << 1
 _FEWEST_BYTES, _MOST_STEPS = 256, 7
 #: Blocks to a multiprocessor. They share what it keeps on its way, since memory slows down if asked for much more.
 _CROWDS = (1, 2, 4)
-#: Beside rings, a stash takes no more than this. Fewer slots would hide too little of memory's latency.
-_BYTES_BESIDE_RINGS, _FEWEST_SLOTS = 16 << 10, 3
 
 
 @dataclass(eq=False)
@@ -43,73 +39,33 @@ class Stash:
 
 
 def prefetch_loads(function: Function, threads: int, processors: int, has_room: bool) -> Function:
-    if not has_ops(function, "for"):
-        return function
-    return _Leader(_Planner(function, threads, has_room).lead, processors).run(function)
-
-
-def stash_beside_rings(function: Function, threads: int, infer_layouts: Callable[[], Layouts]) -> Function:
-    """For the loads that a loader leaves to the consumers, if each thread needs only a few elements of them, as of the
-    scales of a product. Each would otherwise hold up its step for as long as memory takes."""
-    accesses, wanted = Accesses(function), {}
-    for loop in function.body.walk():
-        if loop.kind == "for" and loop.operands[0].dtype == int32:
-            body = loop.blocks[0]
-            loads = [op for op in _foreseeable_loads(body) if _is_consumers_own(op, accesses)]
-            if loads and any("stream" in op.attrs for op in body.ops):
-                wanted[loop] = loads
-    if not wanted:
-        return function
-    layouts, plans = infer_layouts(), {}
-    for loop, loads in wanted.items():
-        slot_bytes = threads * sum(layouts.of(op.result).count * op.result.dtype.itemsize for op in loads)
-        if (slots := _BYTES_BESIDE_RINGS // len(wanted) // slot_bytes) >= _FEWEST_SLOTS:
-            plans[loop] = _Lead(loads, loads, {1: min(slots - 1, _MOST_STEPS)}, starts_late=True)
-    return _Leader(plans.get).run(function) if plans else function
-
-
-def _is_consumers_own(load: Op, accesses: Accesses) -> bool:
-    if "stream" in load.attrs or load.result.dtype.itemsize < SHORTEST_COPY_BYTES or not accesses.is_read_only(load):
-        return False
-    needing = dependents(accesses.function.body, [load.result])
-    return not any(isinstance(op, Op) and "stream" in op.attrs for op in needing)
+    return _Prefetcher(function, threads, processors, has_room).run(function) if has_ops(function, "for") else function
 
 
 def _bytes(load: Op) -> int:
     return load.result.size * load.result.dtype.itemsize
 
 
-@dataclass(frozen=True)
-class _Lead:
-    """How one loop's loads run ahead."""
-
-    loads: list[Op]
-    stashed: list[Op]
-    #: In steps, by the blocks to a multiprocessor.
-    depths: dict[int, int]
-    #: Whether that is done where the first load is, and not at the top of a step. A product may be in flight by then.
-    starts_late: bool = False
-
-
-class _Planner:
-    """For a kernel with no loader."""
-
-    def __init__(self, function: Function, threads: int, has_room: bool) -> None:
+class _Prefetcher(Rewriter):
+    def __init__(self, function: Function, threads: int, processors: int, has_room: bool) -> None:
+        super().__init__()
+        self.processors = processors
         self.threads, self.has_room, self.stages = threads, has_room, function.hints.get("num_stages")
         self.accesses, self.block_axes = Accesses(function), block_axes(function)
         self.read_again = arrays_read_again(function)
         self.arrays_seen: set[Value] = set()
+        self.stashes: dict[Op, Stash] = {}
 
-    def lead(self, loop: Op) -> _Lead | None:
-        loads = self.uncached_loads(loop)
-        if sum(map(_bytes, loads)) < _FEWEST_BYTES or self.stages == 1:
-            return None
-        stashed = list(filter(self.can_stash, loads))
-        per_thread = _STASHED_BYTES_PER_THREAD if stashed else _PREFETCHED_BYTES_PER_THREAD
-        wanted_bytes = min(per_thread * self.threads, _ENOUGH_BYTES)
-        steps = min(max(round(wanted_bytes / sum(map(_bytes, loads))), 1), _MOST_STEPS)
-        depths = {blocks: self.stages - 1 if self.stages else -(-steps // blocks) for blocks in _CROWDS}
-        return _Lead(loads, stashed, depths)
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.kind == "for" and operands[0].dtype == int32:
+            loads = self.uncached_loads(op)
+            if sum(map(_bytes, loads)) >= _FEWEST_BYTES and self.stages != 1:
+                return self.loop(op, operands, loads)
+        results = super().rewrite(op, operands)
+        if stash := self.stashes.get(op):
+            stash.loads[op] = self.builder.block.ops[-1]
+            stash.loads[op].attrs.update(stash=stash, key=op)
+        return results
 
     def uncached_loads(self, loop: Op) -> list[Op]:
         """What all blocks share, or have read before, is in a cache already."""
@@ -127,48 +83,27 @@ class _Planner:
         is_wanted = self.has_room and load.operands[0] not in self.read_again
         return is_copyable and is_wanted and self.accesses.is_read_only(load)
 
+    def loop(self, loop: Op, operands: list[Value], loads: list[Op]) -> Sequence[Value]:
+        build, (old,), stashed = self.builder, loop.blocks, list(filter(self.can_stash, loads))
+        per_thread = _STASHED_BYTES_PER_THREAD if stashed else _PREFETCHED_BYTES_PER_THREAD
+        wanted_bytes = min(per_thread * self.threads, _ENOUGH_BYTES)
+        steps = min(max(round(wanted_bytes / sum(map(_bytes, loads))), 1), _MOST_STEPS)
+        steps = self.stages - 1 if self.stages else steps
+        stash = Stash(steps + 1) if stashed else None
+        self.stashes.update((load, stash) for load in stashed if stash)
 
-class _Leader(Rewriter):
-    def __init__(self, lead_of: Callable[[Op], _Lead | None], processors: int = 0) -> None:
-        super().__init__()
-        self.lead_of, self.processors = lead_of, processors
-        self.stashes: dict[Op, Stash] = {}
-        #: What is to be built just before an op.
-        self.due: dict[Op, Callable[[], None]] = {}
-
-    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op in self.due:
-            self.due[op]()
-        if op.kind == "for" and operands[0].dtype == int32 and (lead := self.lead_of(op)):
-            return self.loop(op, operands, lead)
-        results = super().rewrite(op, operands)
-        if stash := self.stashes.get(op):
-            stash.loads[op] = self.builder.block.ops[-1]
-            stash.loads[op].attrs.update(stash=stash, key=op)
-        return results
-
-    def loop(self, loop: Op, operands: list[Value], lead: _Lead) -> Sequence[Value]:
-        build, (old,), loads = self.builder, loop.blocks, lead.loads
-        stash = Stash(lead.depths[1] + 1) if lead.stashed else None
-        self.stashes.update((load, stash) for load in lead.stashed if stash)
-
-        zero, one, ahead = (build.constant(number, int32) for number in (0, 1, lead.depths[1]))
+        zero, one, ahead = (build.constant(number, int32) for number in (0, 1, steps))
+        depths = {blocks: steps if self.stages else -(-steps // blocks) for blocks in _CROWDS}
         if stash:
-            ahead = self.depth_for_grid(lead.depths) if len(lead.depths) > 1 else ahead
+            ahead = self.depth_for_grid(depths)
             build.op("stash_reset", stash=stash)
         with build.inside(Block([Value(zero.type, name=FIRST_STEPS)])) as first_steps:
             self.look_ahead(loop, loads, stash, operands[0], first_steps.args[0])
         build.op("for", [zero if stash else one, ahead, one], [], [first_steps])
-
-        def advance() -> None:
-            renamed = dict(self.renamed)
-            self.look_ahead(loop, loads, stash, body.args[0], ahead)
-            self.renamed.update(renamed)
-            if stash:
-                build.op("stash_wait", [ahead], stash=stash, depths=sorted(set(lead.depths.values())))
-
-        self.due[loads[0] if lead.starts_late else old.ops[0]] = advance
         with build.inside(Block([Value(arg.type, name=arg.name) for arg in old.args])) as body:
+            self.look_ahead(loop, loads, stash, body.args[0], ahead)
+            if stash:
+                build.op("stash_wait", [ahead], stash=stash, depths=sorted(set(depths.values())))
             self.renamed.update(zip(old.args, body.args, strict=True))
             body.yields = self.inline(old)
         build.location = loop.location
