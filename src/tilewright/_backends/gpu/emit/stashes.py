@@ -1,10 +1,13 @@
 """Prints the loads that a loop starts early. In a stash, the threads' pieces of each run lie side by side."""
 
+import itertools
 import math
 
 from tilewright._backends.gpu.emit.addresses import Addresses
 from tilewright._backends.gpu.emit.emitter import Emitter, prints
+from tilewright._backends.gpu.emit.indexing import digit_values, times
 from tilewright._backends.gpu.emit.numbers import c_type
+from tilewright._backends.gpu.layouts.layout import Layout, radix_size, split_digits
 from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import VECTOR_BYTES, Op
 
@@ -34,22 +37,35 @@ def advance(out: Emitter, op: Op) -> None:
     out.code.line(f"{cursor} = {cursor} == {last} ? 0 : {cursor} + {place.slot_bytes};")
 
 
-def _address(out: Emitter, op: Op, cursor: str, count: int, itemsize: int) -> tuple[str, int]:
+def _copies_in_warp(out: Emitter, layout: Layout) -> list[tuple[str, int]]:
+    """The digits of a lane's number that mark copies, each with its place."""
+    digits = (split_digits(layout.threads, out.plan.target.lanes) or ((), ()))[0]
+    values = enumerate(digit_values(digits, "thread"))
+    return [(value, radix_size(digits[:index])) for index, (digit, value) in values if digit.axis is None]
+
+
+def _address(out: Emitter, op: Op, cursor: str, layout: Layout, itemsize: int) -> tuple[str, int]:
     """Of register `r`; and how many registers lie together."""
-    place, piece = out.plan.memory.stashes[op.attrs["stash"]], math.gcd(count, VECTOR_BYTES // itemsize)
-    element = f"(r / {piece} * {out.plan.consumer_threads} + thread) * {piece} + r % {piece}"
+    place, piece = out.plan.memory.stashes[op.attrs["stash"]], math.gcd(layout.count, VECTOR_BYTES // itemsize)
+    owner = " - ".join(["thread", *itertools.starmap(times, _copies_in_warp(out, layout))])
+    element = f"(r / {piece} * {out.plan.consumer_threads} + {owner}) * {piece} + r % {piece}"
     return f"shared + {place.offsets[op.attrs['key']]} + {cursor}{place.index} + ({element}) * {itemsize}", piece
 
 
 @prints("stash")
 def stash(out: Emitter, op: Op) -> None:
+    """Lanes that copy from one address are served one after another, so the first of them copies for all."""
     where = Addresses(out, op, op.attrs["layout"], once=False)
-    where.copy(_address(out, op, "head", where.layout.count, where.array.dtype.itemsize)[0], [])
+    if is_first := [f"{value} == 0" for value, _ in _copies_in_warp(out, where.layout)]:
+        out.code.line("sync_warp();")
+    where.copy(_address(out, op, "head", where.layout, where.array.dtype.itemsize)[0], is_first)
 
 
 @prints("unstash")
 def unstash(out: Emitter, op: Op) -> None:
-    count, dtype, result = layout_of(op.result).count, op.result.dtype, out.define(op.result)
-    address, piece = _address(out, op, "tail", count, dtype.itemsize)
-    with out.code.loop("r", count, piece):
+    layout, dtype, result = layout_of(op.result), op.result.dtype, out.define(op.result)
+    address, piece = _address(out, op, "tail", layout, dtype.itemsize)
+    if _copies_in_warp(out, layout):
+        out.code.line("sync_warp();")
+    with out.code.loop("r", layout.count, piece):
         out.code.line(f"unpack<{piece}>(&{result['r']}, load_shared<Run<{piece}, {c_type(dtype)}>>({address}));")
