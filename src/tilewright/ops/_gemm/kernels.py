@@ -4,7 +4,6 @@
 `partials`, one array for each right factor, and `combine_kernel` adds those up in a fixed order.
 """
 
-import math
 from typing import Any
 
 import tilewright as tw
@@ -13,6 +12,10 @@ from tilewright.ops._gemm.epilogue import Epilogue, Place, batch_indices, load_t
 
 #: How many 8-bit floats along K share a scale, and are summed in the tensor cores before the sum is widened.
 GROUP = 128
+#: The scales of this many groups are loaded at once, which makes a tile that the copy engine can fetch ahead.
+RUN = 8
+#: Beyond this many columns, a group's sums and the total do not both fit the registers.
+WIDEST_PROMOTED = 208
 FLOAT8 = (tw.float8_e4m3fn, tw.float8_e5m2)
 
 
@@ -65,41 +68,42 @@ def product_kernel(
 
 @tw.kernel
 def promoting_kernel(
-    a: tw.Array, b: tw.Array, scales: Any, partials: Any, epilogue: Epilogue, BM: Int, BN: Int, PARTS: Int, SHARED: Int
+    a: tw.Array, rights: Any, partials: Any, epilogue: Epilogue, BM: Int, BN: Int, PARTS: Int, SHARED: Int
 ) -> None:
-    """For 8-bit floats, with or without a scale for each group. `SHARED` columns of `b` have one scale.
+    """For 8-bit floats. The scales of each group, if any, follow the right factor; `SHARED` columns have one.
 
     A group's sum needs registers beside the total's, so a wide tile is computed in `PARTS`.
     """
 
+    def add_groups(sums: Any, start: Any, count: Any, row_scales: Any = None, column_scales: Any = None) -> Any:
+        for step in range(count):
+            left = tw.load(a, (i, start + step), (BM, GROUP))
+            totals: tuple[tw.Tile, ...] = ()
+            for part in tw.static_iter(range(PARTS)):
+                group = tw.mma(left, tw.load(b, (start + step, j * PARTS + part), (GROUP, BN)), zeros)
+                if scales:
+                    own = (step, part) if SHARED == 1 else (step, (j * PARTS + part) * BN // SHARED % width)
+                    column = column_scales.extract(own, (1, BN if SHARED == 1 else 1))
+                    group *= row_scales.extract((0, step), (BM, 1)) * column
+                totals += (sums[part] + group,)
+            sums = totals
+        return sums
+
     tw.grid_dependency_control_wait()
     tw.grid_dependency_control_launch_dependents()
-    i, columns = tw.bid(0), tuple(tw.bid(1) * PARTS + part for part in range(PARTS))
-    _, first, steps = _share(a, epilogue.out, partials, GROUP)
+    b, scales = rights[0], rights[1:]
+    i, j, width = tw.bid(0), tw.bid(1), PARTS * BN if SHARED == 1 else RUN
     zeros = tw.zeros((BM, BN), tw.float32)
-    sums = (zeros,) * PARTS
-    for step in range(steps):
-        k = first + step
-        left = tw.load(a, (i, k), (BM, GROUP))
-        totals: tuple[tw.Tile, ...] = ()
-        for j, total in zip(columns, sums):  # noqa: B905
-            group = tw.mma(left, tw.load(b, (k, j), (GROUP, BN)), zeros)
-            if scales and not totals:  # read while the first product runs
-                row_scales = tw.load(scales[0], (i, k), (BM, 1))
-            if scales:
-                group *= row_scales * _column_scales(scales[1], k, j, BN, SHARED)
-            totals += (total + group,)
-        sums = totals
-    _deliver(epilogue, partials, (i, tw.bid(1)), (tw.cat(sums, 1) if PARTS > 1 else sums[0],))
-
-
-def _column_scales(scales: tw.Array, k: Any, j: Any, BN: int, SHARED: int) -> tw.Tile:
-    """Each that several columns share is read once."""
-    if SHARED == 1:
-        return tw.load(scales, (k, j), (1, BN))
-    run = math.gcd(BN, SHARED)
-    values = tuple(tw.load(scales, (k, (j * BN + start) // SHARED), ()) for start in range(0, BN, run))
-    return tw.cat(tuple(tw.broadcast_to(value, (1, run)) for value in values), 1) if run < BN else values[0]
+    _, first, steps = _share(a, epilogue.out, partials, GROUP * RUN if scales else GROUP)
+    sums = (zeros,) * PARTS if scales else add_groups((zeros,) * PARTS, first, steps)
+    if scales:
+        for step in range(steps):
+            run = first + step
+            row_scales = tw.load(scales[0], (i, run), (BM, RUN))
+            column_scales = tw.load(scales[1], (run, j * PARTS * BN // (SHARED * width)), (RUN, width))
+            count = min(tw.cdiv(a.shape[1], GROUP) - run * RUN, RUN)
+            sums = add_groups(sums, run * RUN, count, row_scales, column_scales)
+    _deliver(epilogue, partials, (i, j), (tw.cat(sums, 1) if PARTS > 1 else sums[0],))
 
 
 @tw.kernel
@@ -122,11 +126,11 @@ def row_kernel(a: tw.Array, rights: Any, partials: Any, epilogue: Epilogue, BN: 
 
 
 @tw.kernel
-def combine_kernel(partials: Any, epilogue: Epilogue, PARTS: Int, BM: Int, BN: Int) -> None:
+def combine_kernel(partials: Any, epilogue: Epilogue, PARTS: Int, BN: Int) -> None:
     tw.grid_dependency_control_wait()
     tw.grid_dependency_control_launch_dependents()
     i, j, number = tw.bid(0), tw.bid(1), tw.bid(2)
-    sums = tuple(tw.sum(tw.load(array, (number, 0, i, j), (1, PARTS, BM, BN)), 1)[0] for array in partials)
+    sums = tuple(tw.sum(tw.load(array, (number, 0, i, j), (1, PARTS, 1, BN)), 1)[0] for array in partials)
     epilogue.store((*batch_indices(epilogue.out, number), i, j), *sums)
 
 

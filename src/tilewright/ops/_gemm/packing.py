@@ -1,7 +1,6 @@
 """How a factor lies in memory, and copies of it that load faster."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import tilewright as tw
@@ -12,6 +11,9 @@ from tilewright.ops._gemm.kernels import copy_kernel
 #: the second.
 _VECTOR_BYTES, _SECTOR_BYTES, _LINE_BYTES = 16, 32, 128
 _TILE_ELEMS = 2048
+
+#: A shape, its strides, and the address within a sector.
+Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
 class Storage(NamedTuple):
@@ -31,29 +33,18 @@ def strides_of(array: Array) -> tuple[int, ...]:
     return tuple(stride // size for stride in array.strides)
 
 
-def _address(array: Array) -> int:
-    if is_tensor(array):
-        return array.data_ptr()  # type: ignore[no-any-return]
-    interface = getattr(array, "__array_interface__", None)
-    return int(interface["data"][0] if interface else array.data.ptr if hasattr(array, "data") else 0)
+def layout_of(factor: Array) -> Layout:
+    """All of it that a plan depends on."""
+    if is_tensor(factor):
+        return factor.shape, factor.stride(), factor.data_ptr() % _SECTOR_BYTES
+    interface = getattr(factor, "__array_interface__", None)
+    address = interface["data"][0] if interface else factor.data.ptr if hasattr(factor, "data") else 0
+    return factor.shape, strides_of(factor), address % _SECTOR_BYTES
 
 
-def storage_of(factor: Array, k_axis: int, itemsize: int, may_copy: bool, turns: bool) -> Storage:
+def storage_of(layout: Layout, k_axis: int, itemsize: int, may_copy: bool, turns: bool) -> Storage:
     """With `turns`, it is worth a copy to make the factor contiguous along K."""
-    offset = _address(factor) % _SECTOR_BYTES if may_copy else 0
-    return _storage(factor.shape, strides_of(factor), offset, k_axis, itemsize, may_copy, turns)
-
-
-@lru_cache(4096)
-def _storage(
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    offset: int,
-    k_axis: int,
-    itemsize: int,
-    may_copy: bool,
-    turns: bool,
-) -> Storage:
+    shape, strides, offset = layout
     unit = next((axis for axis in (k_axis, -3 - k_axis) if strides[axis] == 1 and shape[axis] > 1), None)
     if not may_copy:
         return Storage(unit == k_axis)

@@ -1,49 +1,55 @@
 """Chooses the tiles of a product from its sizes and the device's capacities.
 
 For tensor cores the choice is the candidate that a small formula expects to be fastest. Its constants were fitted to
-times measured on an H100; only their ratios matter.
+times measured on an H100 and an H200; only their ratios matter.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from tilewright import cdiv
 from tilewright.ops._arrays import round_up
-from tilewright.ops._gemm.kernels import GROUP
+from tilewright.ops._gemm.kernels import GROUP, RUN, WIDEST_PROMOTED
 
 #: A step along K takes this much of each row of a tile.
 _STEP_BYTES = 128
 #: Each tile's rows and columns, the steps that one load takes, and its ring's slots if the compiler's are too few.
-_THIN = (8, 64, 4, 5), (16, 64, 4, 5), (32, 64, 2, 8), (16, 128, 2, 5), (32, 128, 2, 5), (64, 16, 4, 5)
-_SMALL = (64, 32, 2, 8), (64, 64, 2, 6), (64, 128, 1, 8), (128, 48, 2, None)
-_LARGE = (
+#: The compiler swaps the factors where the rows are no multiple of 64. Rows beyond an array are slow to load, so the
+#: many heights matter as much as the many widths, which fill whole waves.
+_TILES = (
+    *((8, 64, 4, 5), (16, 64, 4, 5), (32, 64, 2, 8), (48, 64, 2, 7)),
+    *((64, 16, 4, 5), (64, 32, 2, 8), (64, 64, 2, 6), (64, 128, 1, 8), (128, 48, 2, None)),
+    *((rows, 64, 1, 8) for rows in (80, 96, 112)),
     *((128, columns, 1, None) for columns in (64, 80, 96, 112, 128, 160, 192, 208, 224, 256)),
-    *((256, columns, 1, None) for columns in (144, 160, 176, 192)),
+    *((rows, 128, 1, None) for rows in (48, 80, 96, 112, 144, 160, 176, 208, 224)),
+    *((256, columns, 1, None) for columns in (160, 176, 192)),
+    *((rows, 256, 1, None) for rows in (96, 112, 160, 176)),
 )
 _SPLITS = 1, 2, 3, 4, 6, 8, 16, 32, 64
 
-# Microseconds for a step: for each result, for each row of the factors, and at the least.
-_RESULT_US, _ROW_US, _STEP_US = 1.93e-5, 3.43e-5, 0.0485
-#: For a row to reach one multiprocessor, and to leave L2; and how much longer the second takes if it is misaligned.
-_LOAD_US, _L2_US, _SLOW = 0.00113, 7.29e-6, 3.56
-#: A row outside the array is filled in at this cost.
-_FILL_US = 0.00295
-#: An idle multiprocessor lends the others its power, so a wave that is not full takes only this share of a full one's.
-_IDLE_SHARE = 0.714
-_STORE_US, _BYTE_US, _SPLIT_US, _PARTIAL_US, _PACK_US, _PAIR_US, _START_US = (
-    5.14e-5,
-    3.39e-7,
-    1.52,
-    2.64e-6,
-    2.95,
-    0.5,
-    1.4,
-)
-#: How sharply the slowest resource hides the others.
-_OVERLAP = 4.15
-_PROMOTE_US, _PARTS_SHARE = 0.044, 1.09
+# Times are in microseconds.
+#: A step's products take the first for each result and the second for each row of the factors. Widening adds the third.
+_RESULT_US, _ROW_US, _PROMOTE_US = 1.91e-5, 2.04e-5, 0.0751
+#: Idle multiprocessors lend their power to the others, whose products then take as little as this share of the time.
+_ALONE_SHARE = 0.767
+#: For a row to reach one multiprocessor, and to leave L2; and for a byte to leave memory.
+_LOAD_US, _L2_US, _BYTE_US = 0.000839, 8.19e-6, 2.9e-7
+#: How many times as long L2 takes over a misaligned row, and over one that lies outside its array.
+_SLOW, _OUTSIDE = 2.45, 5.0
+#: How well the slowest of these resources hides the others.
+_OVERLAP = 4.36
+#: For each result to be stored, or to be added up from a split.
+_STORE_US, _PARTIAL_US = 4.42e-5, 2.11e-6
+#: The fixed costs of a launch, a split, a copy, and a pair of blocks.
+_START_US, _SPLIT_US, _PACK_US, _PAIR_US = 1.76, 1.09, 1.12, 0.0799
+#: Products take this much longer in a tile that is widened in two parts, or in a pair.
+_PARTS_SHARE, _PAIR_SHARE = 1.08, 1.01
+
+#: No asynchronous tensor cores; those; those with a sum that is widened after each group; and with scales for each.
+Method = Literal["plain", "tensor", "promoted", "scaled"]
 
 
 class Problem(NamedTuple):
@@ -54,8 +60,7 @@ class Problem(NamedTuple):
     itemsize: int
     #: How many right factors there are.
     rights: int
-    #: Multiply-adds; tensor cores; those with a sum that is widened after each group; and with scales for each.
-    method: Literal["plain", "tensor", "promoted", "scaled"]
+    method: Method
     #: For the left factor and the right: whether it is contiguous along K, and whether its rows straddle sectors.
     along_k: tuple[bool, bool]
     slow: tuple[bool, bool]
@@ -73,6 +78,7 @@ class Tiling(NamedTuple):
     cluster: int = 1
     #: Whether each factor is first copied to aligned rows.
     packs: tuple[bool, ...] = (False, False)
+    warp_groups: int | None = None
 
     def grid(self, problem: Problem) -> tuple[int, int, int]:
         rows = cdiv(problem.m, self.rows * self.cluster) * self.cluster
@@ -82,21 +88,35 @@ class Tiling(NamedTuple):
 @lru_cache(4096)
 def choose_tiling(problem: Problem, processors: int, shared_bytes: int) -> Tiling:
     m, n, k = problem[:3]
-    if m > 64 and m % 64:  # rows vary from call to call, and a choice takes a millisecond
-        return choose_tiling(problem._replace(m=round_up(m, 64)), processors, shared_bytes)
-    if shared_bytes and problem.method != "plain" and (m > 1 or n >= 64 or problem.method != "tensor"):
+    if m > 16 and m % 16:  # rows vary from call to call, and a choice takes a millisecond
+        return choose_tiling(problem._replace(m=round_up(m, 16)), processors, shared_bytes)
+    if m == 1 and problem.method in ("plain", "tensor") and not (shared_bytes and _is_row_for_tensor_cores(problem)):
+        tiling, processors = _for_a_row(problem, shared_bytes), processors * (4 if shared_bytes and n > 1 else 1)
+    elif shared_bytes and problem.method != "plain":
         return min(_candidates(problem, processors), key=lambda tiling: _time_us(problem, tiling, processors))
-    if m == 1 and problem.method in ("plain", "tensor"):
-        tiling, processors = _for_a_row(problem, shared_bytes), processors * (4 if shared_bytes else 1)
     elif shared_bytes:
-        rows = 128 if problem.itemsize == 4 and m * n * problem.batch >= 128 * 128 * processors else 64
-        tiling = Tiling(_fitted(m, rows), _fitted(n, 64 // problem.rights), _STEP_BYTES // problem.itemsize)
+        tiling = _for_wide_floats(problem, processors)
     elif min(m, n, k) >= 1024 and problem.method in ("plain", "tensor"):
         tiling = Tiling(512, 256, 256)
     else:
         tiling = Tiling(_fitted(m, 128), _fitted(n, 128), GROUP)
     rows, columns, matrices = tiling.grid(problem)
     return tiling._replace(splits=max(min(processors // (rows * columns * matrices), k // (4 * tiling.depth)), 1))
+
+
+def _is_row_for_tensor_cores(problem: Problem) -> bool:
+    """A long row of 16-bit floats or wider keeps memory busier without them."""
+    is_long = problem.along_k[1] and problem.k >= 8192 and problem.itemsize > 1
+    return problem.method == "tensor" and problem.n >= 64 and not is_long
+
+
+def _for_wide_floats(problem: Problem, processors: int) -> Tiling:
+    m, n, depth = problem.m, problem.n, _STEP_BYTES // problem.itemsize
+    if min(m, n) < 256 or m * n * problem.batch * 2 < 128 * 128 * processors or problem.rights > 1:
+        return Tiling(_fitted(m, 64), _fitted(n, 64), depth)
+    if problem.itemsize == 8:
+        return Tiling(256, 64, depth, warp_groups=2)
+    return Tiling(128, 128 if problem.along_k[1] else 64, depth)
 
 
 def _fitted(extent: int, most: int) -> int:
@@ -115,63 +135,87 @@ def _for_a_row(problem: Problem, shared_bytes: int) -> Tiling:
 
 
 def _candidates(problem: Problem, processors: int) -> Iterator[Tiling]:
-    packings = list(itertools.product(*({False, slow} for slow in problem.slow)))
+    # Misaligned rows that every block reads cost more than the formula says, and a small factor is soon copied.
+    is_small = 16 * problem.m <= problem.n and problem.n * problem.k >= 2**23
+    packings = list(itertools.product({problem.slow[0] and is_small, problem.slow[0]}, {False, problem.slow[1]}))
     for tile in _tiles(problem):
         rows, columns, matrices = tile.grid(problem)
-        most = min(2 * processors // (rows * columns * matrices), problem.k // (2 * tile.depth))
+        least = GROUP * RUN if problem.method == "scaled" else 2 * tile.depth
+        most = max(min(2 * processors // (rows * columns * matrices), problem.k // least), 1)
         for packs in packings:
-            yield from (tile._replace(splits=count, packs=packs) for count in _SPLITS if count <= max(most, 1))
-            if rows > 1 and tile.rows >= 128 and tile.columns >= 128 // problem.rights:
+            yield from (tile._replace(splits=count, packs=packs) for count in _SPLITS if count <= most)
+            if (
+                rows > 1
+                and tile.rows > 64
+                and tile.columns * problem.rights >= 128
+                and (any(problem.slow) or rows >= 16)
+            ):
                 yield tile._replace(cluster=2, packs=packs)
 
 
 def _tiles(problem: Problem) -> Iterator[Tiling]:
-    """Those that suit the factors' layouts, and whose sums fit the registers."""
+    """Those that suit the problem's sizes and layouts, and whose sums fit the registers."""
     promotes = problem.method in ("promoted", "scaled")
-    for rows, width, steps, stages in (*_THIN, *_SMALL, *_LARGE):
-        # Where there are few rows, the right factors take the place of the left, each with whole instructions.
-        columns = width if rows < 64 else width // problem.rights
-        steps = 1 if promotes else max(steps // problem.rights, 1) if rows < 64 else steps
-        # The copy engine needs whole lines along the contiguous axis, and integers are multiplied 16 columns at a time.
-        fewest = [16 // min(problem.itemsize, 2) if along_k else 64 for along_k in problem.along_k]
-        if (rows % fewest[0] and (problem.m > 1 or rows < 16)) or columns % fewest[1]:
+    # The copy engine needs whole lines along the contiguous axis, and integers are multiplied 16 columns at a time.
+    units = [16 // min(problem.itemsize, 2) if along_k else 64 for along_k in problem.along_k]
+    for rows, width, steps, stages in _TILES:
+        is_swapped = rows % 64 != 0
+        columns = width if is_swapped else width // problem.rights
+        sums = rows * columns * problem.rights
+        if (rows % units[0] and (problem.m > 1 or rows < 16)) or columns % units[1]:
             continue
-        if (rows < 64 and problem.m > rows) or (width < 32 and problem.n > width):
+        if (rows < 64 and not 0 <= rows - problem.m < 16) or (width < 32 and problem.n > width):
             continue
-        if rows > 128 and (problem.itemsize != 2 or problem.rights > 1 or not problem.is_bare):
+        if sums > 128 * 256 and (
+            problem.itemsize != 2 or problem.rights > 1 or not problem.is_bare or any(problem.slow)
+        ):
             continue
-        if promotes and (columns == 224 or (problem.method == "scaled" and columns % 32)):
+        if promotes and sums > 128 * WIDEST_PROMOTED and (rows, columns) != (128, 256):
             continue
-        if stages and promotes:
-            stages = 8
-        elif problem.method == "scaled":
-            stages = 4 if columns > 128 else None
+        if problem.method == "scaled" and GROUP % columns and columns % GROUP:
+            continue
+        if (
+            is_swapped
+            and rows > 64
+            and (problem.rights > 1 or problem.method == "scaled" or (promotes and width > 128))
+        ):
+            continue
+        steps = 1 if promotes else max(steps // problem.rights, 1) if is_swapped else steps
+        stages = 8 if stages and promotes else 4 if problem.method == "scaled" and columns > 128 else stages
         yield Tiling(rows, columns, steps * _STEP_BYTES // problem.itemsize, stages)
 
 
 def _time_us(problem: Problem, tiling: Tiling, processors: int) -> float:
     m, n, k, batch, itemsize, rights = problem[:6]
     grid, rows, columns = tiling.grid(problem), tiling.rows, tiling.columns * rights
-    blocks = grid[0] * grid[1] * grid[2]
-    waves = cdiv(blocks, processors)
-    steps = cdiv(k, tiling.depth * tiling.splits) * tiling.depth * itemsize / _STEP_BYTES
+    blocks, sizes = math.prod(grid), [m * k * batch * itemsize, n * rights * k * batch * itemsize]
+    unit = GROUP * RUN if problem.method == "scaled" and tiling.splits > 1 else tiling.depth
+    steps = cdiv(k, unit * tiling.splits) * unit * itemsize / _STEP_BYTES
 
-    step_us = max(rows * columns * _RESULT_US + (rows + columns) * _ROW_US, _STEP_US)
+    products_us = (rows * columns * _RESULT_US + (rows + columns) * _ROW_US) * _PAIR_SHARE ** (tiling.cluster - 1)
     if problem.method != "tensor":
-        step_us = (step_us + _PROMOTE_US) * (_PARTS_SHARE if columns == 256 else 1)
-    busy = _IDLE_SHARE * waves + (1 - _IDLE_SHARE) * blocks / processors
-    outside = max(rows - m, 0) + max(tiling.columns - n, 0)
-    weights = [_SLOW if slow and not packs else 1 for slow, packs in zip(problem.slow, tiling.packs, strict=True)]
-    fetched = min(rows, m) * weights[0] + columns * weights[1] / tiling.cluster
-    sizes = [m * k * batch * itemsize, n * rights * k * batch * itemsize]
-    limits = (
-        busy * steps * step_us,
-        waves * steps * ((rows + columns) * _LOAD_US + outside * _FILL_US),
-        blocks * steps * fetched * _L2_US,
-        sum(sizes) * _BYTE_US,
-    )
-    time_us = sum(limit**_OVERLAP for limit in limits) ** (1 / _OVERLAP) + waves * rows * columns * _STORE_US
+        products_us = (products_us + _PROMOTE_US) * (_PARTS_SHARE if columns > WIDEST_PROMOTED else 1)
+    slow = [is_slow and not packs for is_slow, packs in zip(problem.slow, tiling.packs, strict=True)]
+    inside = m / grid[0], n * rights / grid[1]
+    fetched = inside[0] * _SLOW ** slow[0] + inside[1] * _SLOW ** slow[1] / tiling.cluster
+    fetched += (rows - inside[0] + (columns - inside[1]) / tiling.cluster) * _OUTSIDE
+    waves = cdiv(blocks, processors)
+
+    def wave_us(busy: int) -> float:
+        step_us = _overlapped(
+            products_us * (_ALONE_SHARE + (1 - _ALONE_SHARE) * busy / processors),
+            (rows + columns) * _LOAD_US,
+            fetched * _L2_US * busy,
+            sum(sizes) * _BYTE_US * busy / (blocks * steps or 1),
+        )
+        return steps * step_us + rows * columns * _STORE_US
+
+    time_us = _START_US + (waves - 1) * wave_us(processors) + wave_us(blocks - (waves - 1) * processors)
     if tiling.splits > 1:
         time_us += _SPLIT_US + blocks * rows * columns * _PARTIAL_US
     time_us += sum(_PACK_US + 2 * size * _BYTE_US for size, packs in zip(sizes, tiling.packs, strict=True) if packs)
-    return float(time_us + _PAIR_US * (tiling.cluster - 1) + _START_US)
+    return time_us + _PAIR_US * (tiling.cluster - 1)
+
+
+def _overlapped(*times_us: float) -> float:
+    return math.pow(sum(time_us**_OVERLAP for time_us in times_us), 1 / _OVERLAP)
