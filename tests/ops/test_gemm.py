@@ -124,6 +124,14 @@ def test_named_activations_and_their_slopes_are_pytorchs(activation):
     torch.testing.assert_close(*((y, *torch.autograd.grad(y.sum(), x)) for y in (actual, expected)))
 
 
+def test_a_second_derivative_is_right_or_refused():
+    x, weight = (torch.randn(3, 4, dtype=torch.float64, requires_grad=True) for _ in range(2))
+    assert torch.autograd.gradgradcheck(ops.linear, (x, weight), fast_mode=True)
+    (slope,) = torch.autograd.grad(ops.linear(x, weight, activation="silu").sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="linear_backward"):
+        torch.autograd.grad(slope.square().sum(), weight)
+
+
 def test_autocast_gives_the_dtypes_that_pytorch_does():
     x, weight, bias, residual = (torch.randn(shape, requires_grad=True) for shape in [(4, 8), (6, 8), (6,), (4, 6)])
     with torch.autocast("cpu"):

@@ -119,16 +119,19 @@ def _linear_gradient(
     kept = None
     if (activation or function or up_weight is not None) and wanted != {"residual"}:
         kept = _linear_keeping(input, weight, bias, activation, function, up_weight, None, tf32)[1]
-    return _gradients(grad_out, input, weight, activation, function, up_weight, tf32, kept, wanted)
+    return _gradients(grad_out, input, weight, bias, activation, function, up_weight, tf32, kept, wanted)
 
 
 @_linear_keeping.gradient
 def _gradients(
-    grad_out: Array, input: Array, weight: Array, activation: str | None, function: Function | None, up_weight: Array,
-    tf32: bool, kept: Array, wanted: set[str],
+    grad_out: Array, input: Array, weight: Array, bias: Array, activation: str | None, function: Function | None,
+    up_weight: Array, tf32: bool, kept: Array, wanted: set[str],
 ) -> Any:  # fmt: skip
     grad, rows, found = _rows(grad_out), _rows(input), {"residual": grad_out}
-    grads = [grad.to(input.dtype)] if kept is None else _linear_backward(kept, grad, activation, function).unbind()
+    if kept is None:
+        grads = [grad.to(input.dtype)]
+    else:
+        grads = _linear_backward(kept, grad, activation, function, input, weight, bias, up_weight).unbind()
     if "bias" in wanted:
         found["bias"] = grads[0].sum(0)
     for name, each in zip(("weight", "up_weight"), grads, strict=False):
@@ -141,8 +144,12 @@ def _gradients(
 
 
 @operator()
-def _linear_backward(kept: Array, grad: Array, activation: str | None, function: Function | None) -> Iterator[Array]:
-    """The gradients of what was kept."""
+def _linear_backward(
+    kept: Array, grad: Array, activation: str | None, function: Function | None, input: Array, weight: Array,
+    bias: Array | None, up_weight: Array | None,
+) -> Iterator[Array]:  # fmt: skip
+    """The gradients of what was kept. Its sources are passed so that autograd refuses a second derivative, and does not
+    take this for a constant."""
     yield (grads := empty(kept))
     grid = tuple(map(tw.cdiv, grad.shape, _GRADIENT_TILE))
     gradient_kernel[grid](kept, grad, grads, activation or function, len(kept) > 1, _GRADIENT_TILE)
