@@ -1,11 +1,13 @@
 """What a launch's transfers cost at a processor's port, in L2 and in DRAM, and how long blocks wait for them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilewright._analysis.caches import Replay
 from tilewright._analysis.costs import Costs
 from tilewright._analysis.passes import Wait
+from tilewright._analysis.trace import Trace
 from tilewright._analysis.transfers import LINE_BYTES, SECTOR_BYTES, Transfer
 from tilewright._ir import Op
 
@@ -30,18 +32,24 @@ class Memory:
         ports = (sum(self._port_cycles(each) for each in chosen if each.writes == way) for way in (False, True))
         return MemoryTime(max(ports), sum(map(self._l2_us, chosen)), sum(map(self._dram_us, chosen)))
 
-    def waits(self) -> dict[Op, Wait]:
+    def waits(self, trace: Trace) -> dict[Op, Wait]:
         """For the ops at which consumers wait: their own accesses, and those that take what was loaded ahead."""
-        waits, ops = dict[Op, Wait](), list(self.costs.plan.consumer.body.walk())
-        takers = {op.attrs.get("stream") or op.attrs["stash"]: op for op in ops if op.kind in ("acquire", "stash_wait")}
-        prefetched = {op.operands[0] for op in ops if op.kind == "prefetch"}
-        for transfer, traffic in self.replay.traffic.items():
+        counts: dict[Op, float] = {}
+        for block in self.costs.plan.consumer.blocks():
+            counts |= dict.fromkeys(block.ops, trace.mean_count(block))
+        takers = {
+            op.attrs.get("stream") or op.attrs["stash"]: op for op in counts if op.kind in ("acquire", "stash_wait")
+        }
+        prefetched, waits = {op.operands[0] for op in counts if op.kind == "prefetch"}, dict[Op, Wait]()
+        for transfer in self.replay.traffic:
             op = transfer.op
-            latency = self._latency_cycles(transfer, op.operands[0] in prefetched)
-            trips = self.costs.round_trips(op) * transfer.inside_share
             taker = takers.get(op.attrs.get("stream") or op.attrs.get("stash"), op)
-            wait, other = Wait(latency, self._port_cycles(transfer) / traffic.executions, trips), waits.get(taker)
-            waits[taker] = Wait(max(wait.latency, other.latency), max(wait.transfer, other.transfer)) if other else wait
+            others = waits.get(taker, Wait())
+            waits[taker] = Wait(
+                max(others.latency, self._latency_cycles(transfer, op.operands[0] in prefetched)),
+                others.transfer + self._port_cycles(transfer) / (counts.get(taker) or math.inf),
+                self.costs.round_trips(op) * transfer.inside_share,
+            )
         return waits
 
     def _latency_cycles(self, transfer: Transfer, is_prefetched: bool) -> float:

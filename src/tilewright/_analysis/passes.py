@@ -124,6 +124,7 @@ def _supply_cycles(
     ops: list[tuple[Op, float]], trace: Trace, costs: Costs, waits: Mapping[Op, Wait], core: float
 ) -> float:
     """A slot is asked for, filled and used before it can be asked for again."""
+    products = sum(costs.of(op).tensor * share for op, share in ops if op.kind == "mma_start")
     slots, taken, late = {}, {}, set()
     for op, _ in ops:
         if op.kind == "acquire":
@@ -138,7 +139,8 @@ def _supply_cycles(
         # A slot that is only freed once the next has arrived is never on its way. The slowest of the others counts.
         count = max(slots[op] - (op in late), 1)
         trip = waits[op].latency * count**costs.how.straggling + transfer
-        rounds += [trip / count, (trip + core) / slots[op]]
+        use = products if op.kind == "acquire" and not op.attrs.get("read_by_threads") else core
+        rounds += [trip / count, (trip + use) / slots[op]]
     return max(rounds)
 
 

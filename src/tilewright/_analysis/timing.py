@@ -68,7 +68,7 @@ class Prediction:
         placement: Placement = place(self.plan, rough, self.residency.blocks, profile.processors)
         self.replay: Replay = replay(launch, trace, transfers, placement, profile, self.how, busy_cycles)
         self.memory = Memory(self.replay, self.costs)
-        self.memory_time, self.waits = self.memory.time_of(transfers), self.memory.waits()
+        self.memory_time, self.waits = self.memory.time_of(transfers), self.memory.waits(trace)
         self.passes: list[Pass] = [schedule(work, trace, self.costs, self.waits) for work in works]
 
         #: The loader's copies, each with how often an average block makes it.

@@ -16,7 +16,7 @@ from tilewright._ir import Block, Op
 from tilewright._ir.numerics import Elements
 from tilewright._ir.ops import ACCESSES, LOOPS
 
-_MOST_BLOCKS, _STRETCHES, _MOST_STEPS = 8192, 4, 16384
+_MOST_BLOCKS, _STRETCHES, _MOST_STEPS = 8192, 4, 8192
 #: The ops that move data to or from global memory.
 TRANSFERS = ACCESSES | {"fill", "stash"}
 _FOLLOWED = TRANSFERS | {*LOOPS, "if", "stash_wait"}
