@@ -22,11 +22,11 @@ def test_streams_touch_every_element(run):
     assert (sums == x.reshape(3, -1).sum(1)).all() and (copied == x).all()
 
 
-def test_teams_go_round_from_starts_of_their_own(run):
+def test_teams_go_round_from_starts_and_by_strides_of_their_own(run):
     x, out = integers(5 * kernels.BURST_ROWS, kernels.BURST_COLUMNS), np.zeros((4, kernels.BURST_COLUMNS), np.float32)
     run(kernels.reread, 4, x, out.reshape(-1), 2, 4)
     bursts = x.reshape(5, kernels.BURST_ROWS, -1).sum(1)
-    assert (out[:2] == bursts[[0, 1, 2, 3]].sum(0)).all() and (out[2:] == bursts[[2, 3, 4, 0]].sum(0)).all()
+    assert (out[:2] == bursts[[0, 1, 2, 3]].sum(0)).all() and (out[2:] == bursts[[2, 0, 3, 1]].sum(0)).all()
 
 
 def test_each_load_of_a_chase_needs_the_one_before(run):

@@ -201,7 +201,8 @@ def _attention_space(shape, causal):
 
 _FITTING_SPACES = [
     *each(_matmul_space, "4096x8192x4096 1024x2048x2048 16x8192x8192", ["nn", "nt", "nt"]),
-    *each(_attention_space, "4x16x16x2048x2048x128", [True]),
+    *each(_matmul_space, "2560x1536x3072 640x768x1024 8192x3072x256 3000x4200x1000 192x8192x4096", ["nn", "nt", "nt"]),
+    *each(_attention_space, "4x16x16x2048x2048x128 8x8x8x1280x1280x64 12x16x16x384x384x128", [True, False]),
 ]
 _HELD_OUT_SPACES = [
     *each(_matmul_space, "7168x7168x4096 3584x3584x3584 1792x1792x1792 896x896x896", _ORDERS),

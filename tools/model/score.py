@@ -18,6 +18,7 @@ from launches import Case
 
 from tilewright._analysis.pricing import price
 from tilewright._bench.results import Bar
+from tilewright._tuning.ranking import merit
 
 
 class Pair(NamedTuple):
@@ -86,7 +87,7 @@ class Scorer:
         self.judge("L2 hit rate, mean error in points", errors, len(chosen), Bar("<=", 5))
 
     def picks(self, spaces):
-        """Ways that compile to the same launch take one place among the top five, as they do in `tw.autotune`."""
+        """As in `tw.autotune`, ways that compile to the same launch take one place, and a hint must promise a gain."""
         rows = []
         for space in spaces:
             if len(pairs := self.pairs("sweeps", space)) < len(space):
@@ -94,7 +95,7 @@ class Scorer:
             distinct = {}
             for pair in pairs:
                 distinct.setdefault(pair.identity, pair)
-            ranked = sorted(distinct.values(), key=lambda pair: pair.time_us)
+            ranked = sorted(distinct.values(), key=lambda pair: merit(pair.time_us, len(pair.case.hints)))
             best = min(pairs, key=lambda pair: pair.measured["us"])
             speeds = [100 * best.measured["us"] / pair.measured["us"] for pair in ranked]
             ways = (pair.case.name.removeprefix(f"{pair.case.problem} ") for pair in (ranked[0], best))

@@ -11,7 +11,7 @@ from tilewright._bench.timing import interleave
 from tilewright._runtime import build
 
 DEVICE = "cuda"
-_REPLAY_US, _REST_SECONDS, _ROUNDS = 4000, 0.02, 5
+_REPLAY_US, _REST_SECONDS, _ROUNDS = 4000, 0.02, 3
 _FEWEST_CALLS, _MOST_CALLS = 4, 200
 #: Arrays rotate through enough sets to fill L2 three times. If that takes too many, L2 is flushed before each replay.
 _L2_FILLS, _MOST_SETS = 3, 200

@@ -61,9 +61,9 @@ class Behaviour:
 
     # L2 and DRAM. Costs are in bytes that a probe could have read meanwhile.
     #: The least for a request; and what is added for each byte that misses, or that is in a sector written in parts.
-    l2_request_bytes: float = 170
-    miss_cost: float = 0.545
-    partial_write_cost: float = 1.93
+    l2_request_bytes: float = 128
+    miss_cost: float = 0.1
+    partial_write_cost: float = 1
     #: From one atomic update of a line to the next.
     atomic_cycles: float = 2
     #: How quickly hits give way to misses around a cache's capacity.
@@ -75,14 +75,14 @@ class Behaviour:
     drift: float = 0.00309
     starved_drift: float = 0.0266
     #: They half do when they ask L2 for this many times the probe's rate.
-    starving_demand: float = 1.24
+    starving_demand: float = 1.94
     #: What DRAM loses for each contiguous piece.
     segment_overhead_bytes: float = 5.05
 
     # What each unit draws when it is always busy. At 1 in all, the clock is that of a profile's sustained rate.
     tensor_power: float = 0.567
     alu_power: float = 0.254
-    l2_power: float = 0.362
+    l2_power: float = 0.33
 
 
 BEHAVIOUR = Behaviour()

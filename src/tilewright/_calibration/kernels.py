@@ -60,13 +60,16 @@ def copy(x, out):
 
 @tw.kernel(num_warp_groups=3, num_stages=1)
 def reread(x, out, team, steps):
-    """Goes round and round `x`. The blocks of a team read the same tiles, and the teams start far apart."""
-    bursts = x.shape[0] // BURST_ROWS
-    at = tw.bid(0) // team * team * bursts // tw.num_blocks(0)
+    """Goes round and round `x`. The blocks of a team read the same tiles.
+
+    Each team has a stride of its own. With equal ones they would bunch up, and the crossbar would merge their reads.
+    """
+    bursts, leader = x.shape[0] // BURST_ROWS, tw.bid(0) // team * team
+    at, stride = leader * bursts // tw.num_blocks(0), 1 + leader % (bursts - 1)
     total = tw.zeros(BURST_COLUMNS, tw.float32)
     for _ in range(steps):
         total += tw.sum(tw.load(x, (at, 0), (BURST_ROWS, BURST_COLUMNS)), 0)
-        at = at + 1 if at + 1 < bursts else 0
+        at = at + stride if at + stride < bursts else at + stride - bursts
     tw.store(out, tw.bid(0), total)
 
 

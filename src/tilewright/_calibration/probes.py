@@ -3,6 +3,7 @@
 Most time a long run and a short one, and keep the difference, so that launching, filling and draining drop out.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -150,7 +151,11 @@ def _stream_gb_per_s(gpu: Gpu, kernel: Any, results_per_block: int) -> float:
 
 def _l2_bytes_per_us(gpu: Gpu, blocks: int, team: int) -> float:
     burst_bytes = 4 * kernels.BURST_ROWS * kernels.BURST_COLUMNS
-    x = _floats(gpu, int(_FITS * gpu.l2_bytes) // burst_bytes * kernels.BURST_ROWS, kernels.BURST_COLUMNS)
+    # A prime, so that every stride comes by every burst.
+    bursts = next(
+        n for n in itertools.count(int(_FITS * gpu.l2_bytes) // burst_bytes) if all(n % d for d in range(2, n))
+    )
+    x = _floats(gpu, bursts * kernels.BURST_ROWS, kernels.BURST_COLUMNS)
     out = _floats(gpu, blocks * kernels.BURST_COLUMNS)
     return blocks * burst_bytes / _step_us(gpu, 400, kernels.reread, blocks, x, out, team)
 

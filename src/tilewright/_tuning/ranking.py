@@ -21,6 +21,11 @@ _MARGIN = 1.02
 _HOPELESS = 1.25
 
 
+def merit(predicted_us: float, added_hints: int) -> float:
+    """The least is the model's pick."""
+    return predicted_us * _MARGIN**added_hints
+
+
 def listed(problem: Problem) -> list[Entry]:
     """In the user's order. The CPU has no use for hints, so there one of those that differ only in hints is enough."""
     entries: dict[Hashable, Entry] = {}
@@ -51,8 +56,7 @@ class _Search:
 
     def best_first(self) -> list[Entry]:
         return sorted(
-            self._plans.values(),
-            key=lambda entry: (entry.predicted_us or 0) * _MARGIN ** len(entry.candidate.added_hints),
+            self._plans.values(), key=lambda entry: merit(entry.predicted_us or 0, len(entry.candidate.added_hints))
         )
 
     def price_configurations(self) -> None:
