@@ -13,14 +13,13 @@ from tilewright._analysis.trace import Trace
 from tilewright._analysis.transfers import LINE_BYTES, SECTOR_BYTES, Transfer
 from tilewright._ir.numerics import Elements
 
-_WINDOW_QUANTILE, _STARVING_SHARPNESS = 0.99, 8
+_WINDOW_QUANTILE, _STARVING_SHARPNESS, _FEW_SPLITS = 0.99, 8, 0.25
 
 
 @dataclass(frozen=True)
 class Traffic:
     """Of one access, for an average block."""
 
-    executions: float
     #: Between the processor and L2; its share of those, if two blocks get them at once; what is left of that once
     #: the crossbar has merged equal requests; and between L2 and DRAM.
     l2_bytes: float
@@ -105,7 +104,7 @@ def replay(
     moment = profile.dram_latency_us * profile.clock_mhz
     waits = np.maximum(misses, (times - times[shared.first_use] < moment) * (1 - in_l1))
     is_written = np.repeat([transfer.writes for transfer in transfers], counts)
-    merged = how.merged_share / (1 + shared.gaps / how.merging_cycles) * ~is_written
+    merged = how.merged_share / (1 + shared.gaps / how.merging_cycles)
     # A tile that was read first is in L2 when it is written, but must still go back once.
     misses = np.where(is_written & ~is_written[shared.first_use], 1, misses)
     traffic = {}
@@ -116,9 +115,9 @@ def replay(
         dram_bytes = float((each * misses[part] * beyond).sum())
         shares = (float((each * share[part]).sum()) / total for share in (in_l1, waits))
         sent_bytes, copies = float(sent.sum()), launch.copies_of(transfer.op)
-        executions = float(transfer.instances.weight.sum()) / trace.traced
-        served_bytes = max(float((sent * (1 - merged[part])).sum()) / copies, dram_bytes)
-        traffic[transfer] = Traffic(executions, sent_bytes, sent_bytes / copies, served_bytes, dram_bytes, *shares)
+        can_merge = copies == 1 and not transfer.writes and transfer.splits < _FEW_SPLITS
+        served_bytes = max(sent_bytes / copies - can_merge * float((sent * merged[part]).sum()), dram_bytes)
+        traffic[transfer] = Traffic(sent_bytes, sent_bytes / copies, served_bytes, dram_bytes, *shares)
     return Replay(traffic, footprints, windows)
 
 

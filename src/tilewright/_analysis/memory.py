@@ -29,7 +29,7 @@ class Memory:
     def time_of(self, transfers: Iterable[Transfer]) -> MemoryTime:
         """A port carries reads and writes at once."""
         chosen = list(transfers)
-        ports = (sum(self._port_cycles(each) for each in chosen if each.writes == way) for way in (False, True))
+        ports = [sum(self._port_cycles(each) for each in chosen if each.writes == way) for way in (False, True)]
         return MemoryTime(max(ports), sum(map(self._l2_us, chosen)), sum(map(self._dram_us, chosen)))
 
     def waits(self, trace: Trace) -> dict[Op, Wait]:
@@ -59,6 +59,7 @@ class Memory:
         us = (1 - traffic.l1_share) * profile.l2_latency_us
         us += traffic.dram_share * (not is_prefetched) * (profile.dram_latency_us - profile.l2_latency_us)
         engine = how.copy_engine_cycles * (transfer.requests is None)
+        engine += how.sharing_cycles * (traffic.requested_bytes < traffic.l2_bytes)
         return us * profile.clock_mhz + traffic.l1_share * how.shared_cycles + engine
 
     def _port_cycles(self, transfer: Transfer) -> float:
@@ -67,20 +68,25 @@ class Memory:
         cycles *= how.write_port_cost if transfer.writes else 1
         if transfer.requests:
             return cycles
-        rows = traffic.l2_bytes / transfer.request_bytes
-        outside = transfer.tile_bytes * (1 - transfer.inside_share) / LINE_BYTES * traffic.executions * transfer.reads
-        return max(cycles, rows * how.row_cycles + outside * how.outside_row_cycles)
+        rows = traffic.l2_bytes / min(transfer.segment_bytes, LINE_BYTES) * (1 + transfer.splits * how.split_row_cost)
+        rows += self._zero_bytes(transfer) / LINE_BYTES
+        return max(cycles, rows * how.row_cycles)
 
     def _l2_us(self, transfer: Transfer) -> float:
         profile, how, traffic = self.costs.profile, self.costs.how, self.replay.traffic[transfer]
-        cost = max(how.l2_request_bytes / transfer.request_bytes, 1)
-        if transfer.writes and transfer.requests and transfer.requests.sectors > transfer.requests.fewest_sectors:
-            cost += how.partial_write_cost
-        us = (traffic.served_bytes * cost + traffic.dram_bytes * how.miss_cost) / 1e3 / profile.l2_gb_per_s
+        cost = (
+            LINE_BYTES / transfer.request_bytes if transfer.requests else 1 + transfer.splits * how.split_request_cost
+        )
+        us = (traffic.served_bytes * cost + self._zero_bytes(transfer) * how.zero_fill_cost) / 1e3 / profile.l2_gb_per_s
         if transfer.op.kind == "atomic":  # updates of one line take turns
             lines = max(self.replay.footprints[transfer.parameter] / LINE_BYTES, 1)
             return max(us, traffic.l2_bytes / SECTOR_BYTES / lines * how.atomic_cycles / profile.clock_mhz)
         return us
+
+    def _zero_bytes(self, transfer: Transfer) -> float:
+        """What the copy engine fills in for the parts of tiles that lie outside the array."""
+        is_filled = transfer.reads and not transfer.requests
+        return is_filled * self.replay.traffic[transfer].l2_bytes * (1 / max(transfer.inside_share, 1e-9) - 1)
 
     def _dram_us(self, transfer: Transfer) -> float:
         profile = self.costs.profile

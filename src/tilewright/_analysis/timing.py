@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tilewright._analysis.slots import Placement, Residency, place, residency
 from tilewright._analysis.trace import Trace, trace_launch
 from tilewright._analysis.transfers import Transfer, find_transfers
 from tilewright._ir.numerics import Elements
+from tilewright._ir.ops import LOOPS
 
 #: Those of a processor.
 UNITS = ("tensor", "alu", "special", "shared")
@@ -135,8 +137,12 @@ class Prediction:
 
     @property
     def _gap_cycles(self) -> float:
-        """Between two blocks in one slot."""
-        return 0 if self.is_persistent else self._entry_cycles + self.how.turnaround_cycles
+        """Between two blocks in one slot. A tile that a block holds through its loops may have no second place."""
+        if not self.is_persistent:
+            return self._entry_cycles + self.how.turnaround_cycles
+        first = takewhile(lambda op: op.kind not in LOOPS, self.plan.consumer.body.ops)
+        held = [op for op in first if op.kind == "acquire" and self.plan.memory.rings[op.attrs["stream"]].slots == 1]
+        return max((self.waits[op].latency + self.waits[op].transfer for op in held if op in self.waits), default=0)
 
     def _fill_slots(self, placement: Placement) -> Elements:
         """The cycles of work in each slot that gets any."""
@@ -184,13 +190,14 @@ class Prediction:
     def _together_us(self, alone_cycles: float, blocks: float, slots: float) -> float:
         """The time in which each of `slots` gets through `blocks`, which one by itself would in `alone_cycles`."""
         how, memory, neighbours = self.how, self.memory_time, math.ceil(slots / self.profile.processors)
-        streams = [memory.port_cycles / self.clock_mhz * neighbours, memory.l2_us * slots, memory.dram_us * slots]
+        streams = [memory.l2_us * slots, memory.dram_us * slots]
         # Queues lengthen the part of that time which memory takes, and the rest hides it as well as it did before.
         alone_us, share = alone_cycles / self.clock_mhz, self._memory_share
         exponent = how.queue_overlap ** (1 - self._blocking_share) * how.blocking_overlap**self._blocking_share
         queued = overlap([alone_us * share, blocks * overlap(streams, how.stream_overlap)], exponent)
         rest = alone_us * (1 - share**how.pipelined_overlap) ** (1 / how.pipelined_overlap)
-        waiting = overlap([rest, queued], how.pipelined_overlap)
+        port = blocks * memory.port_cycles / self.clock_mhz * neighbours
+        waiting = overlap([rest, queued, port], how.pipelined_overlap)
         demands = [blocks * cycles / self.clock_mhz for cycles in unit_demands(self.cost, how.issue_overlap)]
         # The loader's threads make demands too, which a block's time by itself leaves out.
         return max(side_by_side(waiting, demands, neighbours, how.unit_overlap), max(demands) * neighbours)
@@ -217,7 +224,6 @@ class Prediction:
             return profile.clock_mhz
         per_cycle = profile.tensor_flops_per_cycle[products[0]] * profile.processors
         slowest = min(profile.sustained_tflops.get(products[0], math.inf) * 1e6 / per_cycle, profile.clock_mhz)
-        units = self.cost.tensor * self.how.tensor_power + self.cost.alu * self.how.alu_power
-        energy = units / profile.processors / self.clock_mhz + self.memory_time.l2_us * self.how.l2_power
-        power = min(energy * trace.blocks / sum(vars(phases).values()), 1)
-        return profile.clock_mhz - (profile.clock_mhz - slowest) * power**2
+        busy = (self.cost.tensor + self.cost.alu * self.how.alu_power) * trace.blocks / profile.processors
+        power = min(busy / (sum(vars(phases).values()) * self.clock_mhz), 1)
+        return profile.clock_mhz - (profile.clock_mhz - slowest) * math.pow(power, self.how.throttling_sharpness)

@@ -65,6 +65,11 @@ class Transfer:
     def tile_bytes(self) -> int:
         return math.prod(layout_of_access(self.op).shape) * self.op.operands[0].dtype.itemsize
 
+    @property
+    def splits(self) -> float:
+        """The second requests that the copy engine makes for each row, if rows straddle lines."""
+        return 0 if self.requests else max(min(self.segment_bytes, LINE_BYTES) / self.request_bytes - 1, 0)
+
     @cached_property
     def inside_share(self) -> float:
         """How much of an average tile is in the array."""
