@@ -11,8 +11,13 @@ import tilewright as tw
 from tilewright import ops
 from tilewright._analysis.profiles import named_profile
 from tilewright._explain.subjects import rehearse
+from tilewright.ops._gemm import launches
+from tilewright.ops._gemm.tiling import Tiling
 
 natively = pytest.mark.parametrize("target", ["cpu", pytest.param("sm_90", marks=pytest.mark.gpu)], indirect=True)
+on_gpus = pytest.mark.parametrize(
+    "target", ["emulate:sm_90", pytest.param("sm_90", marks=pytest.mark.gpu)], indirect=True
+)
 
 
 def whole(device, *shape, dtype=torch.bfloat16):
@@ -153,6 +158,33 @@ def test_a_layer_compiles_once_for_any_number_of_rows():
             assert_exact(compiled(x, weight), (x @ weight.T).relu() @ weight)
 
 
+@pytest.fixture
+def force(monkeypatch):
+    """Makes small products use a tiling that only large ones would choose."""
+    monkeypatch.setattr(launches, "_plan", launches._plan.__wrapped__)
+    return lambda tiling: monkeypatch.setattr(launches, "choose_tiling", lambda *_: tiling)
+
+
+@on_gpus
+@pytest.mark.parametrize(
+    "tiling", [Tiling(112, 128, 64, cluster=2, packs=(True, False)), Tiling(256, 176, 64, splits=3)], ids=repr
+)
+def test_large_tiles(device, force, tiling):
+    force(tiling)
+    x, weight = whole(device, 300, 200), whole(device, 184, 200)
+    assert_exact(ops.linear(x, weight), x.double() @ weight.double().T)
+
+
+@on_gpus
+def test_wide_tiles_find_their_block_scales(device, force):
+    force(Tiling(128, 256, 128, 4, cluster=2))
+    a, b = (whole(device, rows, 1200, dtype=torch.float8_e4m3fn) for rows in (8, 1100))
+    scales = [(2 ** whole(device, rows, 12, dtype=torch.float32))[:, :10] for rows in (8, 9)]
+    left = a.double() * scales[0].repeat_interleave(128, 1)[:, :1200]
+    right = b.double() * scales[1].contiguous().kron(torch.ones(128, 128, device=device))[:1100, :1200]
+    assert_exact(ops.scaled_mm(a, b.T, scales[0], scales[1].T, out_dtype="float32"), left @ right.T)
+
+
 def test_nearby_sizes_share_a_few_kernels():
     kinds = {
         (kernel, *(arg for arg in args if isinstance(arg, int)))
@@ -165,9 +197,9 @@ def test_nearby_sizes_share_a_few_kernels():
 @pytest.mark.parametrize("shape", [(1, 4096, 14336), (128, 4096, 14336), (1024, 6144, 4096), (777, 3336, 1111)])
 def test_real_sizes_spread_over_the_gpu_and_keep_every_fast_path(shape):
     m, n, k = shape
-    launches = launches_on_h100(ops.linear, (m, k), (n, k))
-    assert max(math.prod(grid) for _, grid, _ in launches) >= 64
-    for kernel, _, args in launches:
+    noted = launches_on_h100(ops.linear, (m, k), (n, k))
+    assert max(math.prod(grid) for _, grid, _ in noted) >= 64
+    for kernel, _, args in noted:
         assert not [remark for remark in tw.compile(kernel, args, target="sm_90").remarks if remark.declined]
 
 
