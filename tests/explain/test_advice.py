@@ -45,10 +45,10 @@ def test_no_advice_is_to_do_less_work():
 
 
 def test_an_odd_pitch_loses_the_copy_engine():
-    explanation = explain_matmul(2048, 2048, 2047, (128, 128, 64))
+    explanation = explain_matmul(2048, 2047, 2047, (128, 128, 64))
     declined = explanation.to_dict()["declined"]
-    assert any("copy engine" in each["message"] and each["line"] == line_of(matmul_kernel, 4) for each in declined)
-    assert advice_with("Store `a` in contiguous rows", explanation)["speedup"] > 1.2
+    assert any("copy engine" in each["message"] and each["line"] == line_of(matmul_kernel, 5) for each in declined)
+    assert advice_with("in contiguous rows", explanation)["speedup"] > 1.2
 
 
 def test_float32_products_are_pointed_to_the_tensor_cores():

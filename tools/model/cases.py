@@ -54,6 +54,7 @@ _FITTING_TIMED = [
     *each(of.matmul, "1x4096x4096 16x14336x4096 32x4096x14336 64x8192x8192 8x32000x4096", _THIN_TILES, order="nt"),
     *each(of.matmul, "128x4096x4096 256x8192x2048 48x2048x2048", [SMALL, SQUARE, (64, 64, 64)], _ORDERS),
     *each(of.matmul, "1000x1000x1000 2056x4104x520 3000x3000x3000 1001x1003x1002", [SQUARE, WIDE], _ORDERS),
+    *each(of.matmul, "2048x2048x1501 1024x1025x2048 4096x4096x1025", [SQUARE, SQUARE, WIDE], ["nt", "nn"]),
     *each(of.matmul, "2048x4096x4096 4096x8192x2048", [(128, 128, 128)], ["nt"], [FLOAT8, tw.int8]),
     *each(of.matmul, "4096x2048x4096 1024x2048x1024", [(128, 128, 32)], ["nt"], [tw.tfloat32]),
     *each(of.matmul, "4096x4096x2048 2048x2048x512", [WIDE, (64, 64, 16)], ["nn"], [tw.float16, tw.float32]),

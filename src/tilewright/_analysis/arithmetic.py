@@ -53,6 +53,8 @@ def instructions(op: Op) -> Instructions:
         return _PRECISE.get(fn, _HALF)
     if not source.is_float:
         return _integer(op).times(2 if source.bitwidth > 32 else 1)
+    if fn in ("add", "sub", "mul") and source.bitwidth == 16 and op.kind == "map":  # two at a time
+        return _FULL.times(0.5)
     cost = _PRECISE.get(fn, _HALF)
     if source == dtypes.float64:
         return Instructions(double=max(sum(cost), 1) * (3 if cost.special else 1))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from tilewright._analysis.arithmetic import Instructions, instructions
 from tilewright._analysis.behaviour import Behaviour
 from tilewright._analysis.devices import Profile
-from tilewright._analysis.transfers import Requests, layout_of_access
+from tilewright._analysis.transfers import Requests, Transfer, layout_of_access
 from tilewright._backends.gpu.layouts.banks import access_cycles, fewest_cycles, matrix_rows, run_length
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._backends.gpu.place.mover import MOST_REGISTERS
@@ -68,8 +68,11 @@ class Costs:
         #: The loads that ptxas spreads between their uses, if it is free to save registers.
         self.piecemeal = set[Op]() if self.plan.resident_blocks else _only_mapped(self.plan.consumer.body)
 
-    def round_trips(self, load: Op) -> float:
-        """How much of what a thread can have on its way this takes."""
+    def round_trips(self, transfer: Transfer) -> float:
+        """How much of what a thread can have on its way this takes. A loader waits only for what it cannot copy."""
+        load = transfer.op
+        if load.kind == "fill" and load.attrs["stream"].is_loose and transfer.has_odd_pitch:
+            return layout_of_access(load).count / self.how.loads_in_flight
         if load.kind not in ("load", "gather"):
             return 0
         count = _count(load.result)

@@ -48,7 +48,7 @@ class Memory:
             waits[taker] = Wait(
                 max(others.latency, self._latency_cycles(transfer, op.operands[0] in prefetched)),
                 others.transfer + self._port_cycles(transfer) / (counts.get(taker) or math.inf),
-                self.costs.round_trips(op) * transfer.inside_share,
+                others.trips + self.costs.round_trips(transfer) * transfer.inside_share,
             )
         return waits
 

@@ -134,7 +134,7 @@ def _supply_cycles(
         elif op.kind == "release" and op.operands and op.attrs["stream"] in taken:
             late.add(taken[op.attrs["stream"]])
     transfer = sum(waits[op].transfer * share for op, share in ops if op in slots and op in waits)
-    rounds = [0.0]
+    rounds = [sum(waits[op].latency * waits[op].trips for op in slots if op in waits)]
     for op in slots.keys() & waits.keys():
         # A slot that is only freed once the next has arrived is never on its way. The slowest of the others counts.
         count = max(slots[op] - (op in late), 1)

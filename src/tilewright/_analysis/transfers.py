@@ -52,6 +52,8 @@ class Transfer:
     requests: Requests | None
     #: Whether its positions depend on something unknown.
     is_guess: bool
+    #: Whether some rows start within a word.
+    has_odd_pitch: bool
 
     @property
     def reads(self) -> bool:
@@ -109,8 +111,9 @@ def _transfer(op: Op, instances: Instances) -> Transfer:
         request_bytes = SECTOR_BYTES * requests.sectors / requests.lines
     else:
         request_bytes = max(len(sectors), 1) * SECTOR_BYTES / _lines(addresses, view.itemsize, in_rows=not requests)
+    has_odd_pitch = any(((stride > 1) & (stride * view.itemsize % 4 > 0)).any() for stride in view.strides)
     sizes = elems * view.itemsize, elems * bytes_per_elem, segment_bytes, request_bytes
-    return Transfer(op, parameter, instances, tiles, *sizes, requests, is_guess)
+    return Transfer(op, parameter, instances, tiles, *sizes, requests, is_guess, has_odd_pitch)
 
 
 def _lines(addresses: Elements, itemsize: int, in_rows: bool) -> int:
