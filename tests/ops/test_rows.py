@@ -43,6 +43,12 @@ def test_any_strides_will_do(device, view):
 
 
 @natively
+def test_the_heads_of_a_fused_projection(device):
+    q = torch.randn(2, 5, 3, 6, 16, device=device)[:, :, 1]
+    assert_like_reference("layer_norm", q, q[0, 0, 0])
+
+
+@natively
 @pytest.mark.parametrize("shape", [(0, 8), (3, 0), (2, 1)])
 def test_empty_and_single_elements(device, shape):
     x = torch.randn(shape, device=device)

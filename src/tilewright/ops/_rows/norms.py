@@ -14,7 +14,7 @@ from tilewright.ops._arrays import FLOATS, Array, Bool, Int, dtype_of, empty, po
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
 from tilewright.ops._rows.passes import Passes, Pieces, Rows, Summary, add_each, launch_passes, rows_of
-from tilewright.ops._rows.tiling import Shape, Tile, as_matrix, columns, launch_next, tiling_of, widened
+from tilewright.ops._rows.tiling import Shape, Tile, as_matrix, columns, has_gaps, launch_next, tiling_of, widened
 
 _P = ParamSpec("_P")
 
@@ -104,8 +104,11 @@ def _launch(
 ) -> None:
     if 0 in x.shape:
         return
-    width = math.prod(_row_shape(x, weight, bias))
-    x, residual, out, total = (as_matrix(array, width) for array in (x, residual, out, total))
+    width, arrays = math.prod(_row_shape(x, weight, bias)), (x, residual, out, total)
+    if width == x.shape[-1] and has_gaps(x):
+        x, residual, out, total = (each if each is None else each.reshape(-1, *x.shape[-2:]) for each in arrays)
+    else:
+        x, residual, out, total = (as_matrix(each, width) for each in arrays)
     vectors = _flat(weight), _flat(bias)
     launch_passes(
         norm_kernel, tiling_of(x, _WIDEST, _WIDEST), x, residual, *vectors, out, total, np.float64(eps), centres
@@ -114,21 +117,21 @@ def _launch(
 
 def _vector(rows: Rows, vector: Array, otherwise: float) -> Pieces:
     def read(j: Tile) -> Tile:
-        return otherwise if vector is None else widened(tw.load(vector, j, rows.tile[1]))
+        return otherwise if vector is None else widened(tw.load(vector, j, rows.tile[-1]))
 
-    return rows.held(read) if rows.tile[1] <= _WIDEST // 2 else read
+    return rows.held(read) if rows.tile[-1] <= _WIDEST // 2 else read
 
 
 def _statistics(rows: Rows, piece: Pieces, grad: Pieces, length: Tile, eps: Tile, centres: bool) -> Summary:
     """Each row's mean and scale; and the means of `grad`, and of its product with the normalised row."""
-    first, width = piece(0), rows.tile[1]
+    first, width = piece(0), rows.tile[-1]
     # Sums around the mean of the first piece do not cancel, however far from zero the row lies.
-    shift = tw.sum(first, 1, keepdims=True) / min(length, width) if centres else 0
+    shift = tw.sum(first, -1, keepdims=True) / min(length, width) if centres else 0
 
     def sums(j: Tile) -> Summary:
         near, dy = tw.where(columns(j, width) < length, piece(j) - shift, 0) if centres else piece(j), grad(j)
         terms = near, near * near, dy, dy * near
-        return tuple(tw.sum(term.astype(first.dtype), 1, keepdims=True) for term in terms)
+        return tuple(tw.sum(term.astype(first.dtype), -1, keepdims=True) for term in terms)
 
     share = 1 / length.astype(first.dtype)
     totals = rows.summarise(sums, add_each, (0, 0, 0, 0), first.dtype)
@@ -148,7 +151,7 @@ def norm_kernel(
     own, added = rows.reader(x), _same(-0.0) if residual is None else rows.reader(residual)
     gain, offset = _vector(rows, weight, 1), _vector(rows, bias, -0.0)
     piece = rows.held(lambda j: (own(j) + added(j)).astype(sum_dtype(x.dtype)))
-    mean, scale, _, _ = _statistics(rows, piece, _same(tw.zeros(TILE, x.dtype)), x.shape[1], eps, CENTRES)
+    mean, scale, _, _ = _statistics(rows, piece, _same(tw.zeros(TILE, x.dtype)), x.shape[-1], eps, CENTRES)
 
     def write(j: Tile) -> None:
         tile = piece(j)

@@ -35,6 +35,16 @@ def as_matrix(x: Array, width: int | None = None) -> Array:
     return x.reshape(math.prod(x.shape) // width, width)
 
 
+def has_gaps(x: Array) -> bool:
+    """Between its matrices, as the heads of Q in a fused projection do. As one matrix it would be a copy."""
+    return x.ndim > 2 and x.shape[-2] > 1 and _strides(x)[-3] != _strides(x)[-2] * x.shape[-2]
+
+
+def _strides(x: Array) -> Any:
+    """In the library's own unit."""
+    return x.strides if hasattr(x, "strides") else x.stride()
+
+
 def rows_along(x: Array, axis: int) -> Array:
     """A stack of matrices whose rows run along `axis`."""
     shape = x.shape or (1,)
@@ -52,7 +62,7 @@ def is_contiguous(x: Array) -> bool:
 
 def tiling_of(x: Array, widest: int, piece: int, fewest: int = 0) -> Tiling:
     """Rows along the last axis are whole up to `widest`, and else in pieces. In float64 both limits are halved."""
-    strides = x.strides if hasattr(x, "strides") else x.stride()
+    strides = _strides(x)
     rows = min(power_of_two(x.shape[-2]), _ROWS_ACROSS) if 0 < abs(strides[-2]) < abs(strides[-1]) else 1
     widest, piece = (widest, piece) if rows == 1 else (min(widest, _ELEMS_ACROSS), min(piece, _ELEMS_ACROSS))
     words = 2 if dtype_of(x) == tw.float64 else 1
