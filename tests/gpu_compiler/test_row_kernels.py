@@ -1,5 +1,7 @@
 """What the compiler does for kernels that pass over rows."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -94,3 +96,23 @@ def folded(x, out, ROWS: Int):
 def test_threads_take_few_elements_unless_that_parts_a_row_among_warps(kernel, dtype, size, threads):
     x, out = np.zeros((2, 4096), dtype)
     assert tw.compile(kernel, (x, out, size), target="emulate:sm_90").resources.threads == threads
+
+
+@tw.kernel
+def centred_rows(x, out, totals):
+    sums = tw.zeros((2, 2048), tw.float32)
+    for i in range(tw.bid(0), tw.cdiv(x.shape[0], 2), tw.num_blocks(0)):
+        rows = tw.load(x, (i, 0), (2, 2048)).astype(tw.float32)
+        tw.store(out, (i, 0), rows - tw.sum(rows, 1, keepdims=True))
+        sums += rows
+    tw.store(totals, 0, tw.sum(sums, 0))
+
+
+def test_a_loop_over_unaligned_rows_prefetches_sectors_and_keeps_rows_apart(run):
+    x, out, totals = integers(7, 2001), poisoned(7, 2001), poisoned(2001)
+    run(centred_rows, (1,), x, out, totals)
+    np.testing.assert_array_equal(out, wide(x) - wide(x).sum(1, keepdims=True))
+    np.testing.assert_array_equal(totals, wide(x).sum(0))
+    code = source(centred_rows, x, out, totals)
+    assert re.search(r"r < 16; r \+= 16\) \{\n.*prefetch_global", code)
+    assert re.search(r"\n    v\d+ = shuffle_xor", code), "a thread shuffles for one row, which is no array"

@@ -71,8 +71,9 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
         if op.kind in ELEMENTWISE and from_cheap:
             layouts.cheap.update(result for result in op.results if result.size > 1)
     graph = _Graph(layouts, _MOST_AMENDMENTS * len(ops))
+    depths = Counter(inner for op in ops if op.kind in LOOPS for inner in op.walk())
     for op in ops:
-        graph.add(op, accesses)
+        graph.add(op, accesses, depths[op])
 
     layouts.chosen |= graph.spread((op.result, choice.acc) for op, choice in choices.items() if choice.unit)
     # An operand that is computed on the spot is best computed where the instruction wants it.
@@ -87,7 +88,6 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
     for op in ops:
         if op.kind == "broadcast" and op.result.size <= _WIDEST_UNPACKING * op.operands[0].size:
             graph.links[op.operands[0]].append((op.result, partial(_unpacked, op.result.shape)))
-    depths = Counter(inner for op in ops if op.kind in LOOPS for inner in op.walk())
     weights = {op: accessed_tile(op).size * _LOOP_WEIGHT ** depths[op] for op in ops if op.kind in ACCESSES}
     for op in _by_precedence(weights):
         if layouts.is_open(tile := accessed_tile(op)):
@@ -114,7 +114,8 @@ class _Graph:
         self.links: dict[Value, list[tuple[Value, _Transfer]]] = defaultdict(list)
         #: For each use of a tile that may object to its layout, what it would have instead.
         self.wishes: dict[Value, list[_Transfer]] = defaultdict(list)
-        self.reduced_axes: dict[Shape, set[int]] = defaultdict(set)
+        #: By the shape of the tile, and the number of loops around the reduction.
+        self.reduced_axes: dict[tuple[Shape, int], set[int]] = defaultdict(set)
 
     def spread(self, anchors: Iterable[_Anchor]) -> dict[Value, Layout]:
         queue, reached = deque(anchors), {}
@@ -138,15 +139,15 @@ class _Graph:
             self.retries -= len(amended)
         self.layouts.chosen |= reached
 
-    def add(self, op: Op, accesses: Accesses) -> None:
+    def add(self, op: Op, accesses: Accesses, depth: int) -> None:
         for source, target, transfer in self._links(op):
             self.links[source].append((target, transfer))
         if op.kind in ("extract", "cat"):
             whole, part = (op.operands[0], op.result)[:: 1 if op.kind == "extract" else -1]
             self.wishes[whole].append(partial(self._parts_in_registers, part.shape))
         elif op.kind == "reduce":
-            self.reduced_axes[op.operands[0].shape].add(op.attrs["axis"])
-            self.wishes[op.operands[0]].append(partial(self._rows_apart, op.attrs["axis"]))
+            self.reduced_axes[op.operands[0].shape, depth].add(op.attrs["axis"])
+            self.wishes[op.operands[0]].append(partial(self._rows_apart, op.attrs["axis"], depth))
         elif op.kind == "scan":
             self.wishes[op.result].append(partial(_scanned_in_registers, op.attrs["axis"]))
         elif op.kind in ACCESSES and (axis := accesses.contiguous_axis(op)) is not None:
@@ -193,10 +194,14 @@ class _Graph:
         part = blocked(shape, self.layouts.threads, self.layouts.lanes, layout.inner, layout.run(layout.inner))
         return None if part.is_replicated or part.is_padded else part.resize(layout.shape)
 
-    def _rows_apart(self, axis: int, layout: Layout) -> Layout | None:
+    def _rows_apart(self, axis: int, depth: int, layout: Layout) -> Layout | None:
         """As few warps as possible share a row, since each thread shuffles once for every row that it has a part in."""
         threads, lanes, rows = self.layouts.threads, self.layouts.lanes, layout.collapse([axis])
-        if layout.inner != axis or rows.count == 1 or len(self.reduced_axes[layout.shape]) > 1:
+        axes = {
+            a for (shape, d), some in self.reduced_axes.items() if shape == layout.shape and d >= depth for a in some
+        }
+        is_along = layout.inner == axis or layout.threads[0][1:] == (axis, 1)
+        if not is_along or rows.count == 1 or len(axes) > 1:
             return None
         share = max(threads // math.prod(rows.shape), lanes)
         apart = blocked(layout.shape, threads, lanes, axis, layout.run(axis), row=share)

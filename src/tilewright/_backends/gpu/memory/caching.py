@@ -4,7 +4,7 @@ from collections import Counter
 
 from tilewright._backends.gpu.memory.accesses import Accesses
 from tilewright._ir import Function, Op, Value
-from tilewright._ir.ops import starts_of
+from tilewright._ir.ops import LOOPS, starts_of
 from tilewright._passes.blocks import block_axes
 
 #: The most that L2 can be asked to fetch around a load.
@@ -22,6 +22,8 @@ def arrays_read_again(function: Function) -> set[Value]:
 def choose_caching(function: Function, fastest_axis: int) -> None:
     ops, accesses, depends = list(function.body.walk()), Accesses(function), block_axes(function)
     needs_l1, awaits = bool(arrays_read_again(function)), any(op.kind == "await_previous" for op in ops)
+    # ptxas saves registers by moving constant loads past barriers and stores, and a short block then waits twice.
+    usual = "CONSTANT" if any(op.kind in LOOPS or op.kind == "mma" for op in ops) else "PLAIN"
 
     def is_narrow(load: Op) -> bool:
         """Whether it takes short pieces of rows, whose neighbours only much later blocks take."""
@@ -36,4 +38,4 @@ def choose_caching(function: Function, fastest_axis: int) -> None:
             op.attrs["caching"] = "BYPASSING" if needs_l1 else "PLAIN"
         elif op.kind in ("load", "gather"):
             is_constant = op.attrs["is_constant"] = accesses.is_read_only(op) and not awaits
-            op.attrs["caching"] = "PLAIN" if not is_constant else "WITH_NEIGHBOURS" if is_narrow(op) else "CONSTANT"
+            op.attrs["caching"] = "PLAIN" if not is_constant else "WITH_NEIGHBOURS" if is_narrow(op) else usual

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright._backends.gpu.layouts.layout import Layout
+from tilewright._backends.gpu.layouts.layout import Layout, blocked
+from tilewright._backends.gpu.memory.accesses import Runs
 from tilewright._backends.gpu.memory.copies import Staging, plan_restaging, plan_staging
 from tilewright._backends.gpu.place.mover import in_registers
 from tilewright._backends.gpu.place.placer import Placer, places
@@ -13,6 +14,7 @@ from tilewright._ir.ops import ACCESSES, accessed_tile, starts_of
 #: Tiles between these sizes are worth a trip through shared memory to make a global access contiguous.
 _DETOUR_BYTES = range(1024, 65536 + 1)
 _REBUILT_DEPTH = 6
+_SECTOR_BYTES = 32
 
 
 @places(*ACCESSES)
@@ -25,9 +27,12 @@ def access(placer: Placer, op: Op) -> Sequence[Value]:
     layout = _layout(placer, stash.loads[op.attrs["key"]] if stash else op)
     if stream or "ahead" in op.attrs:
         kind = "fill" if stream else "stash" if stash else "prefetch"
-        placer.build.op(
-            kind, _operands(placer, op, layout), **_attrs(placer, op, layout), access=op.kind, layout=layout
-        )
+        sectors = _in_sectors(placer, op) if kind == "prefetch" else None
+        layout = sectors or layout
+        attrs = _attrs(placer, op, layout)
+        if sectors:
+            attrs["runs"] = Runs(sectors.run(sectors.inner))
+        placer.build.op(kind, _operands(placer, op, layout), **attrs, access=op.kind, layout=layout)
         return [Value(op.result.type)]  # which nothing uses
     if stash:
         return [placer.build.value("unstash", [], in_registers(tile, layout), stash=stash, key=op.attrs["key"])]
@@ -38,6 +43,14 @@ def access(placer: Placer, op: Op) -> Sequence[Value]:
         # Another block may be writing, so one copy of each element is read, and tells the others.
         return [placer.exchange(results[0], layout)]
     return results
+
+
+def _in_sectors(placer: Placer, op: Op) -> Layout | None:
+    """For a load that moves single elements, since a prefetch need only ask for one of each sector."""
+    axis, tile = placer.accesses.contiguous_axis(op), op.result
+    if op.kind != "load" or axis is None or placer.accesses.vector_elems(op) > 1:
+        return None
+    return blocked(tile.shape, placer.layouts.threads, placer.layouts.lanes, axis, _SECTOR_BYTES // tile.dtype.itemsize)
 
 
 def _attrs(placer: Placer, op: Op, layout: Layout) -> dict[str, Any]:
