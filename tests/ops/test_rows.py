@@ -73,9 +73,11 @@ def test_rows_too_long_to_hold(device, is_shared):
 
 
 @natively
-def test_a_long_row_far_from_zero_keeps_its_variance(device):
-    x = torch.randn(1, 300_000, device=device) + 1000
-    assert_close(ops.layer_norm(x).double(), functional.layer_norm(x.double(), x.shape[1:]), atol=1e-3, rtol=0)
+@pytest.mark.parametrize(("width", "dtype"), [(300_000, torch.float32), (5000, torch.float16)])
+def test_a_row_far_from_zero_keeps_its_variance(device, width, dtype):
+    x = (torch.randn(1, width, device=device) + 1000).to(dtype)
+    x[0, :32] += 500
+    assert_close(ops.layer_norm(x).double(), functional.layer_norm(x.double(), [width]), atol=1e-4, rtol=1e-3)
 
 
 def test_a_residual_may_be_wider_and_either_result_may_go_unused():

@@ -12,7 +12,7 @@ from tilewright.ops._checks import check, check_choice
 from tilewright.ops._operator import operator
 from tilewright.ops._rows.tiling import Shape, Tile, as_matrix, exp_for, is_contiguous, tiling_of, widened
 
-_TILE_ELEMS = 2048
+_TILE_ELEMS = 1024
 _TANH_SLOPE, _TANH_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 #: log2 of the normal distribution's tail beyond a, by falling powers of a. It is a fit for the least relative error of
 #: the tail: 6e-5 up to 4, and 2e-4 up to 5.5, where float16 ends. At `_FARTHEST` the tail is zero.

@@ -18,8 +18,7 @@ from tilewright.ops._rows.tiling import Shape, Tile, columns, exp_for, launch_ne
 
 _INDICES = (tw.int64, tw.int32, tw.int16, tw.uint8)
 #: Neither pass needs a whole row at once, so their tiles are modest.
-_FORWARD_ELEMS, _BACKWARD_ELEMS = 8192, 4096
-_FORWARD_GROUPS = 2
+_FORWARD_ELEMS, _BACKWARD_ELEMS = 8192, 2048
 _SUMMED_ELEMS = 4096
 
 
@@ -61,8 +60,9 @@ def _cross_entropy(
     yield loss, saved, divisor
 
     x, target, saved = _as_rows(logits, target, saved)
-    tiling = tiling_of(x, _FORWARD_ELEMS, _FORWARD_ELEMS)
-    tiling = tiling if tiling.is_whole or tiling.warp_groups else tiling._replace(warp_groups=_FORWARD_GROUPS)
+    # Rows that are not aligned take a register for each element that is on its way.
+    tiling = tiling_of(x, _FORWARD_ELEMS, _FORWARD_ELEMS // (2 if x.shape[2] % 8 else 1))
+    tiling = tiling if tiling.is_whole else tiling._replace(warp_groups=1)
     sums = empty(x, (2, blocks_for(x, tiling)), wide)
     losses = loss.reshape(target.shape) if reduction == "none" else None
     options = np.int64(ignore_index), np.float64(label_smoothing) if label_smoothing else None
@@ -82,10 +82,6 @@ def _targets(x: Array, target: Array, weight: Array, ignored: Tile, rows: Any, t
     return classes, counts, tw.where(counts, 1 if weight is None else tw.gather(weight, classes), 0).astype(dtype)
 
 
-def _class_weights(x: Array, weight: Array, j: Tile, width: int, dtype: Any) -> Tile:
-    return (columns(j, width) < x.shape[2] if weight is None else tw.load(weight, j, width)).astype(dtype)
-
-
 @tw.kernel
 def cross_entropy_kernel(
     x: Array, target: Array, weight: Array, ignored: Tile, smoothing: Tile, saved: Array, losses: Array, sums: Array,
@@ -99,13 +95,13 @@ def cross_entropy_kernel(
         logits = piece(j)
         if smoothing is None:
             return exponentials(logits, x.dtype)
-        weights = tw.ones((), wide) if weight is None else _class_weights(x, weight, j, TILE[2], wide)
+        weights = tw.ones((), wide) if weight is None else tw.load(weight, j, TILE[2]).astype(wide)
         weighted = tw.sum(tw.where(columns(j, TILE[2]) < x.shape[2], logits * weights, 0), 2, keepdims=True)
         return *exponentials(logits, x.dtype), weighted, tw.full(weighted.shape, tw.sum(weights), wide)
 
     identity = no_exponentials(x.dtype) + (() if smoothing is None else (0, 0))
     found = own.summarise(summary, partial(merge_exponentials, x.dtype), identity, wide)
-    if PASSES == "first":
+    if not own.is_leader():
         return
     peak, total = found[:2]
     own_logit = tw.gather(x, (rows[0], columns(rows[1], TILE[1])[:, None], classes)).astype(wide)
@@ -184,9 +180,12 @@ def cross_entropy_backward_kernel(
     classes, counts, own_weight = _targets(x, target, weight, ignored, rows, TILE, wide)
     peak, factor = tuple(tw.load(saved, (k, *rows), (1, *TILE[:2])).reshape((1, -1, 1)) for k in range(2))
     dloss = tw.load(grad, rows, TILE[:2])[:, :, None] if grad.ndim else tw.load(grad, (), ())
-    wanted = tw.where(columns(j, TILE[2]) == classes.astype(tw.int32), own_weight, 0)
+    by = tw.where(counts, dloss / tw.load(divisor, (), ()), 0)
+    own, others = own_weight * by, 0
     if smoothing is not None:
-        spread = smoothing.astype(wide) / x.shape[2] * _class_weights(x, weight, j, TILE[2], wide)
-        wanted = (1 - smoothing).astype(wide) * wanted + spread
-    result = (exp_for(x.dtype, logits - peak) * factor - wanted) * (dloss / tw.load(divisor, (), ()))
-    tw.store(dx, (*rows, j), tw.where(counts, result, 0).astype(dx.dtype))
+        weights = 1 if weight is None else tw.load(weight, j, TILE[2]).astype(wide)
+        others = smoothing.astype(wide) / x.shape[2] * by * weights
+        own = (1 - smoothing).astype(wide) * own + others
+    is_own = tw.arange(TILE[2], dtype=tw.int32) == classes.astype(tw.int32) - j * TILE[2]
+    result = exp_for(x.dtype, logits - peak) * tw.where(counts, factor * by, 0) - tw.where(is_own, own, others)
+    tw.store(dx, (*rows, j), result.astype(dx.dtype))

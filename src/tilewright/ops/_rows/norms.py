@@ -13,16 +13,17 @@ import tilewright as tw
 from tilewright.ops._arrays import FLOATS, Array, Bool, Int, dtype_of, empty, power_of_two, sum_dtype
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.passes import Passes, Pieces, Rows, Summary, add_each, launch_passes, rows_of
+from tilewright.ops._rows.passes import Passes, Pieces, Summary, add_each, launch_passes, rows_of
 from tilewright.ops._rows.tiling import Shape, Tile, as_matrix, columns, has_gaps, launch_next, tiling_of, widened
 
 _P = ParamSpec("_P")
 
-#: The longest row to hold. Up to half of that, the weights are held too, which saves a wait and costs registers.
+#: The longest row to hold.
 _WIDEST = 16384
-#: The backward pass has one block on each multiprocessor, since memory serves several unevenly. Each works on this
-#: many elements at a time; but a row that it cannot hold is cut into smaller pieces.
-_BACKWARD_ELEMS, _BACKWARD_PIECE = 8192, 4096
+#: The mean of this many elements stands in for that of a row that takes several warps.
+_SAMPLE, _WARP_ELEMS = 32, 1024
+#: The fewest elements in a tile of the backward pass, and its pieces of a row that it cannot hold.
+_BACKWARD_ELEMS = 4096
 _SUMMED_COLUMNS = 32
 
 
@@ -46,7 +47,7 @@ def rms_norm(x: Array, weight: Array | None = None, eps: float = 1e-6, *, residu
     The result has the dtype of `x`, and `weight` may have any float dtype. With a `residual` of the shape of `x`, it
     normalises `x + residual` and returns a pair: the result, and that sum in the dtype of `residual`.
     """
-    return _norm(x, weight, None, eps, False) if residual is None else _add_norm(x, residual, weight, None, eps, False)
+    return _normalise(x, residual, weight, None, eps, False)
 
 
 @_refusing_normalized_shape
@@ -59,27 +60,34 @@ def layer_norm(
     residual: Array | None = None,
 ) -> Any:
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias`. The axes, dtypes and `residual` are as in `rms_norm`."""
-    return _norm(x, weight, bias, eps, True) if residual is None else _add_norm(x, residual, weight, bias, eps, True)
+    return _normalise(x, residual, weight, bias, eps, True)
 
 
-@operator()
+def _normalise(x: Array, residual: Array, weight: Array, bias: Array, eps: float, centres: bool) -> Any:
+    if residual is None:
+        return _norm(x, weight, bias, eps, centres)[0]
+    return _add_norm(x, residual, weight, bias, eps, centres)[:2]
+
+
+@operator(results=("out", "moments"))
 def _norm(x: Array, weight: Array | None, bias: Array | None, eps: float, centres: bool) -> Iterator[Array]:
-    _check_arguments(x, weight, bias, eps)
-    yield (out := empty(x))
-    _launch(x, None, weight, bias, out, None, eps, centres)
+    moments = _check_and_allocate(x, weight, bias, eps, centres)
+    yield (out := empty(x)), moments
+    _launch(x, None, weight, bias, out, None, moments, eps)
 
 
-@operator(results=("out", "total"))
+@operator(results=("out", "total", "moments"))
 def _add_norm(
     x: Array, residual: Array, weight: Array | None, bias: Array | None, eps: float, centres: bool
 ) -> Iterator[Array]:
-    _check_arguments(x, weight, bias, eps)
+    moments = _check_and_allocate(x, weight, bias, eps, centres)
     check("residual", residual, x.shape, FLOATS)
-    yield (results := (empty(x), empty(residual)))
-    _launch(x, residual, weight, bias, *results, eps, centres)
+    yield (results := (empty(x), empty(residual), moments))
+    _launch(x, residual, weight, bias, *results, eps)
 
 
-def _check_arguments(x: Array, weight: Array, bias: Array, eps: float) -> None:
+def _check_and_allocate(x: Array, weight: Array, bias: Array, eps: float, centres: bool) -> Array:
+    """Gives room for the moments: each row's scale, and if it is centred its mean."""
     check("x", x, None, FLOATS)
     if not x.ndim:
         raise ValueError("`x` must have an axis to normalise over, but has the shape ()")
@@ -88,6 +96,7 @@ def _check_arguments(x: Array, weight: Array, bias: Array, eps: float) -> None:
     check("bias", bias, shape, FLOATS)
     if not eps >= 0:
         raise ValueError(f"`eps` must be 0 or more, not {eps}")
+    return empty(x, (math.prod(x.shape[: -len(shape)]), 1 + centres), sum_dtype(dtype_of(x)))
 
 
 def _row_shape(x: Array, weight: Array, bias: Array) -> Any:
@@ -100,85 +109,91 @@ def _flat(vector: Array) -> Array:
 
 
 def _launch(
-    x: Array, residual: Array, weight: Array, bias: Array, out: Array, total: Array, eps: float, centres: bool
+    x: Array, residual: Array, weight: Array, bias: Array, out: Array, total: Array, moments: Array, eps: float
 ) -> None:
-    if 0 in x.shape:
+    if not (width := math.prod(_row_shape(x, weight, bias))) or 0 in x.shape:
         return
-    width, arrays = math.prod(_row_shape(x, weight, bias)), (x, residual, out, total)
+    arrays = [x, residual, out, total]
     if width == x.shape[-1] and has_gaps(x):
-        x, residual, out, total = (each if each is None else each.reshape(-1, *x.shape[-2:]) for each in arrays)
+        stacks = (
+            each if each is None else each.reshape(-1, x.shape[-2], each.shape[-1]) for each in [*arrays, moments]
+        )
+        *arrays, moments = stacks
     else:
-        x, residual, out, total = (as_matrix(each, width) for each in arrays)
-    vectors = _flat(weight), _flat(bias)
-    launch_passes(
-        norm_kernel, tiling_of(x, _WIDEST, _WIDEST), x, residual, *vectors, out, total, np.float64(eps), centres
-    )
+        arrays = [as_matrix(each, width) for each in arrays]
+    others = moments, _flat(weight), _flat(bias), np.float64(eps), moments.shape[-1] == 2
+    launch_passes(norm_kernel, tiling_of(arrays[0], _WIDEST, _WIDEST), *arrays, *others)
 
 
-def _vector(rows: Rows, vector: Array, otherwise: float) -> Pieces:
+def _vector(vector: Array, otherwise: float, width: int, only: Tile = None) -> Pieces:
+    """If `only` one piece is needed, and registers allow, it is read at once."""
+
     def read(j: Tile) -> Tile:
-        return otherwise if vector is None else widened(tw.load(vector, j, rows.tile[-1]))
+        return otherwise if vector is None else widened(tw.load(vector, j, width))
 
-    return rows.held(read) if rows.tile[-1] <= _WIDEST // 2 else read
-
-
-def _statistics(rows: Rows, piece: Pieces, grad: Pieces, length: Tile, eps: Tile, centres: bool) -> Summary:
-    """Each row's mean and scale; and the means of `grad`, and of its product with the normalised row."""
-    first, width = piece(0), rows.tile[-1]
-    # Sums around the mean of the first piece do not cancel, however far from zero the row lies.
-    shift = tw.sum(first, -1, keepdims=True) / min(length, width) if centres else 0
-
-    def sums(j: Tile) -> Summary:
-        near, dy = tw.where(columns(j, width) < length, piece(j) - shift, 0) if centres else piece(j), grad(j)
-        terms = near, near * near, dy, dy * near
-        return tuple(tw.sum(term.astype(first.dtype), -1, keepdims=True) for term in terms)
-
-    share = 1 / length.astype(first.dtype)
-    totals = rows.summarise(sums, add_each, (0, 0, 0, 0), first.dtype)
-    rest, square, grad_mean, product = tuple(total * share for total in totals)
-    if centres and rows.passes != "whole":
-        shift, square, product = shift + rest, square - rest * rest, product - rest * grad_mean
-    scale = tw.rsqrt(square + eps.astype(first.dtype))
-    return shift, scale, grad_mean if centres else 0, product * scale
+    if only is None or width > _WIDEST // 2:
+        return read
+    piece = read(only)
+    return lambda j: piece
 
 
 @tw.kernel
 def norm_kernel(
-    x: Array, residual: Array, weight: Array, bias: Array, out: Array, total: Array, eps: Tile, CENTRES: Bool,
-    parts: Array, TILE: Shape, PASSES: Passes,
+    x: Array, residual: Array, out: Array, total: Array, moments: Array, weight: Array, bias: Array, eps: Tile,
+    CENTRES: Bool, parts: Array, TILE: Shape, PASSES: Passes,
 ) -> None:  # fmt: skip
-    rows = rows_of(x, parts, TILE, PASSES)
-    own, added = rows.reader(x), _same(-0.0) if residual is None else rows.reader(residual)
-    gain, offset = _vector(rows, weight, 1), _vector(rows, bias, -0.0)
-    piece = rows.held(lambda j: (own(j) + added(j)).astype(sum_dtype(x.dtype)))
-    mean, scale, _, _ = _statistics(rows, piece, _same(tw.zeros(TILE, x.dtype)), x.shape[-1], eps, CENTRES)
+    rows, length, wide = rows_of(x, parts, TILE, PASSES), x.shape[-1], moments.dtype
+
+    def read(j: Tile, width: int = TILE[-1]) -> Tile:
+        where, shape = (*rows.index, j), (*TILE[:-1], width)
+        own = widened(tw.load(x, where, shape))
+        return own if residual is None else (own + tw.load(residual, where, shape)).astype(wide)
+
+    # Sums around a first guess of the mean do not cancel, however far from zero the row lies. For 16 bits a rough one
+    # will do, which the warps need not meet for.
+    is_sampled = CENTRES and PASSES == "whole" and x.dtype.bitwidth == 16 and TILE[-1] > _WARP_ELEMS
+    piece = rows.held(read)
+    first = read(0, _SAMPLE) if is_sampled else piece(0)
+    only = 0 if PASSES == "whole" else None
+    gain, offset = _vector(weight, 1, TILE[-1], only), _vector(bias, -0.0, TILE[-1], only)
+    mean = tw.sum(first, -1, keepdims=True) * (1 / min(length, first.shape[-1]).astype(wide)) if CENTRES else 0
+
+    def sums(j: Tile) -> Summary:
+        near = tw.where(columns(j, TILE[-1]) < length, piece(j) - mean, 0) if CENTRES else piece(j)
+        return tw.sum(near, -1, keepdims=True), tw.sum(near * near, -1, keepdims=True)
+
+    share = 1 / length.astype(wide)
+    miss, square = tuple(each * share for each in rows.summarise(sums, add_each, (0, 0), wide))
+    miss = miss if CENTRES and (is_sampled or PASSES != "whole") else 0
+    scale = tw.rsqrt(square - miss * miss + eps.astype(wide))
 
     def write(j: Tile) -> None:
         tile = piece(j)
         if total is not None:
             rows.store(total, j, tile)
-        rows.store(out, j, (tile - mean) * scale * gain(j) + offset(j))
+        rows.store(out, j, (tile - (mean + miss)) * scale * gain(j) + offset(j))
 
     rows.write(write)
+    if rows.is_leader():
+        rows.store(moments, 0, scale)
+        if CENTRES:
+            rows.store(moments, 1, mean + miss)
 
 
 @_norm.gradient
-def _norm_gradient(
-    grad_out: Array, x: Array, weight: Array, bias: Array, eps: float, centres: bool, wanted: Any
-) -> Any:
-    sums = "weight" in wanted, "bias" in wanted
-    grads = _norm_backward(x, grad_out, None, weight, bias, eps, centres, *sums)
+def _norm_gradient(grad_out: Array, x: Array, moments: Array, weight: Array, bias: Array, wanted: Any) -> Any:
+    grads = _norm_backward(x, grad_out, None, moments, weight, bias, "weight" in wanted, "bias" in wanted)
     return dict(zip(("x", "weight", "bias"), grads, strict=True))
 
 
 @_add_norm.gradient
 def _add_norm_gradient(
-    grad_out: Array, grad_total: Array, total: Array, weight: Array, bias: Array, eps: float, centres: bool, wanted: Any
+    grad_out: Array, grad_total: Array, total: Array, moments: Array, weight: Array, bias: Array, wanted: Any
 ) -> Any:
     if grad_out is None:
         return {"x": grad_total, "residual": grad_total, "weight": None, "bias": None}
     sums = "weight" in wanted, "bias" in wanted
-    dx, dweight, dbias = _norm_backward(total, grad_out, grad_total, weight, bias, eps, centres, *sums)
+    dx, dweight, dbias = _norm_backward(total, grad_out, grad_total, moments, weight, bias, *sums)
     return {"x": dx, "residual": dx, "weight": dweight, "bias": dbias}
 
 
@@ -187,10 +202,9 @@ def _norm_backward(
     x: Array,
     grad: Array,
     grad_total: Array | None,
+    moments: Array,
     weight: Array | None,
     bias: Array | None,
-    eps: float,
-    centres: bool,
     sums_weight: bool,
     sums_bias: bool,
 ) -> Iterator[Array]:
@@ -200,67 +214,67 @@ def _norm_backward(
     if not (width := math.prod(_row_shape(x, weight, bias))):
         return
     x, grad, grad_total, dx = (as_matrix(array, width) for array in (x, grad, grad_total, dx))
-    tiling, wide = tiling_of(x, _WIDEST, _BACKWARD_PIECE, _BACKWARD_ELEMS), sum_dtype(dtype_of(x))
-    tile, steps, pieces = tiling[:2], tw.cdiv(x.shape[0], tiling.rows), tw.cdiv(width, tiling.width)
-    inputs = x, grad, _flat(weight), np.float64(eps)
+    tiling = tiling_of(x, _WIDEST, _BACKWARD_ELEMS, _BACKWARD_ELEMS)
+    inputs, pieces = (x, grad, moments, _flat(weight), moments.shape[1] == 2), tw.cdiv(width, tiling.width)
+    wide = dtype_of(moments)
+    slopes = None if tiling.is_whole else empty(x, (x.shape[0], 2), wide)
+    if slopes is not None:
+        launch_passes(slopes_kernel, tiling, *inputs, slopes, writes_rows=False)
 
-    known = None if tiling.is_whole else empty(x, (4, x.shape[0]), wide)
-    if known is not None:
-        launch_passes(statistics_kernel, tiling, *inputs, known, centres, writes_rows=False)
-    most_blocks = max(tw.device(x).processors * max(_BACKWARD_ELEMS // math.prod(tile), 1) // pieces, 1)
-    blocks = min(steps, most_blocks)
-    weight_parts, bias_parts = (None if sums is None else empty(x, (blocks, width), wide) for sums in (dweight, dbias))
-    norm_backward_kernel[blocks, pieces](*inputs, known, grad_total, dx, weight_parts, bias_parts, centres, tile)
+    # Memory serves several long blocks on a multiprocessor unevenly, and the last would run alone.
+    most_blocks = max(tw.device(x).processors // pieces, 1)
+    blocks = min(tw.cdiv(x.shape[0], tiling.rows), most_blocks)
+    parts = tuple(None if sums is None else empty(x, (blocks, width), wide) for sums in (dweight, dbias))
+    norm_backward_kernel[blocks, pieces](*inputs, slopes, grad_total, dx, parts, tiling[:2])
     if sums_weight or sums_bias:
-        arrays = (weight_parts, bias_parts), (_flat(dweight), _flat(dbias))
-        launch_next(sum_parts_kernel, (tw.cdiv(width, _SUMMED_COLUMNS),), *arrays, power_of_two(most_blocks))
+        grid, outs = (tw.cdiv(width, _SUMMED_COLUMNS),), (_flat(dweight), _flat(dbias))
+        launch_next(sum_parts_kernel, grid, parts, outs, power_of_two(most_blocks))
+
+
+def _columns_of(array: Array, i: Tile, rows: int, count: int) -> Summary:
+    """A number for each row, and a second one or else 0."""
+    return tuple(tw.load(array, (i, k), (rows, 1)) if k < count else 0 for k in range(2))
+
+
+def _slopes(normed: Tile, scaled: Tile, dtype: tw.DType) -> Summary:
+    """What a row's gradient loses through its scale, and through its mean, times its length."""
+    return tuple(tw.sum(term.astype(dtype), 1, keepdims=True) for term in (scaled * normed, scaled))
 
 
 @tw.kernel
-def statistics_kernel(
-    x: Array, grad: Array, weight: Array, eps: Tile, known: Array, CENTRES: Bool,
+def slopes_kernel(
+    x: Array, grad: Array, moments: Array, weight: Array, CENTRES: Bool, slopes: Array,
     parts: Array, TILE: Shape, PASSES: Passes,
 ) -> None:  # fmt: skip
-    rows = rows_of(x, parts, TILE, PASSES)
-    dy, gain = rows.reader(grad), _vector(rows, weight, 1)
-    found = _statistics(rows, rows.reader(x), lambda j: dy(j) * gain(j), x.shape[1], eps, CENTRES)
-    if PASSES != "first":
-        for k, statistic in enumerate(found):
-            tw.store(known, (k, tw.bid(0)), (tw.zeros((TILE[0], 1), known.dtype) + statistic).T)
+    rows, wide = rows_of(x, parts, TILE, PASSES), moments.dtype
+    piece, dy, gain = rows.reader(x), rows.reader(grad), _vector(weight, 1, TILE[1])
+    scale, mean = _columns_of(moments, tw.bid(0), TILE[0], 1 + CENTRES)
+    found = rows.summarise(lambda j: _slopes((piece(j) - mean) * scale, dy(j) * gain(j), wide), add_each, (0, 0), wide)
+    if rows.is_leader():
+        for k, slope in enumerate(found):
+            rows.store(slopes, k, slope)
 
 
 @tw.kernel
 def norm_backward_kernel(
-    x: Array, grad: Array, weight: Array, eps: Tile, known: Array, grad_total: Array, dx: Array, dweight: Array,
-    dbias: Array, CENTRES: Bool, TILE: Shape,
+    x: Array, grad: Array, moments: Array, weight: Array, CENTRES: Bool, slopes: Array, grad_total: Array, dx: Array,
+    parts: Any, TILE: Shape,
 ) -> None:  # fmt: skip
-    j = 0 if known is None else tw.bid(1)
-    whole = Rows((), 1, None, TILE, "whole")
-    gain = _vector(whole, None if weight is None else weight.slice(0, j * TILE[1], (j + 1) * TILE[1]), 1)
-    weight_sums = bias_sums = widened(tw.zeros(TILE, x.dtype))
+    j, wide = 0 if slopes is None else tw.bid(1), moments.dtype
+    share, gain = 1 / x.shape[1].astype(wide), _vector(weight, 1, TILE[1], only=j)
+    weight_sums = bias_sums = tw.zeros(TILE, wide)
     for i in range(tw.bid(0), tw.cdiv(x.shape[0], TILE[0]).astype(tw.int32), tw.num_blocks(0)):
-        rows = widened(tw.load(x, (i, j), TILE))
-        dy = tw.load(grad, (i, j), TILE).astype(rows.dtype)
+        tile, dy = tw.load(x, (i, j), TILE).astype(wide), tw.load(grad, (i, j), TILE).astype(wide)
         passed = -0.0 if grad_total is None else tw.load(grad_total, (i, j), TILE)
-        scaled = dy * gain(0)
-        bias_sums += dy
-        if known is None:
-            mean, scale, grad_mean, along = _statistics(whole, _same(rows), _same(scaled), x.shape[1], eps, CENTRES)
-        else:
-            mean, scale, grad_mean, along = tuple(tw.load(known, (k, i), (1, TILE[0])).T for k in range(4))
-        if TILE[0] > 1:  # with no `eps`, the scale of a row of padding is infinite
-            scale = tw.where(columns(i, TILE[0])[:, None] < x.shape[0], scale, 0)
-        normed = (rows - mean) * scale
-        weight_sums += (dy * normed).astype(rows.dtype)
-        result = dy * scale * gain(0) - (normed * (along * scale) + grad_mean * scale)
+        scale, mean = _columns_of(moments, i, TILE[0], 1 + CENTRES)
+        normed, scaled = (tile - mean) * scale, dy * gain(j)
+        weight_sums, bias_sums = weight_sums + dy * normed, bias_sums + dy
+        along, level = _slopes(normed, scaled, wide) if slopes is None else _columns_of(slopes, i, TILE[0], 2)
+        result = (scaled - normed * (along * share) - (level * share if CENTRES else 0)) * scale
         tw.store(dx, (i, j), (result + passed).astype(dx.dtype))
-    for parts, sums in ((dweight, weight_sums), (dbias, bias_sums)):
-        if parts is not None:
-            tw.store(parts, (tw.bid(0), j), tw.sum(sums, 0, keepdims=True))
-
-
-def _same(tile: Tile) -> Pieces:
-    return lambda j: tile
+    for part, sums in zip(parts, (weight_sums, bias_sums)):  # noqa: B905
+        if part is not None:
+            tw.store(part, (tw.bid(0), j), tw.sum(sums, 0, keepdims=True))
 
 
 @tw.kernel

@@ -21,7 +21,7 @@ Pieces = Callable[[Tile], Tile]
 Summary = tuple[Tile, ...]
 
 _MOST_SHARES, _LONGEST_SUMMARY = 32, 4
-_BLOCKS_PER_PROCESSOR = 4
+_BLOCKS_PER_PROCESSOR, _SHARED_PIECE = 4, 4096
 
 
 def blocks_for(x: Array, tiling: Tiling) -> int:
@@ -35,7 +35,9 @@ def launch_passes(kernel: Any, tiling: Tiling, x: Array, *args: Any, writes_rows
     if tiling.is_whole or not 0 < blocks < (processors := tw.device(x).processors):
         kernel[blocks,](x, *args, None, tile, "whole" if tiling.is_whole else "both")
         return
-    shares = min(tw.cdiv(x.shape[-1], tiling.width), tw.cdiv(_BLOCKS_PER_PROCESSOR * processors, blocks), _MOST_SHARES)
+    if tiling.rows == 1:
+        tile = (*tile[:-1], min(tiling.width, _SHARED_PIECE))
+    shares = min(tw.cdiv(x.shape[-1], tile[-1]), tw.cdiv(_BLOCKS_PER_PROCESSOR * processors, blocks), _MOST_SHARES)
     parts = empty(x, (_LONGEST_SUMMARY, blocks * tiling.rows, shares), sum_dtype(dtype_of(x)))
     kernel[blocks, shares](x, *args, parts, tile, "first")
     launch_next(kernel, (blocks, shares if writes_rows else 1), x, *args, parts, tile, "second")
@@ -123,6 +125,10 @@ class Rows:
         elif self.passes != "first":
             for step in range(*self._own_pieces()):
                 write_piece(self.piece_count - 1 - step)
+
+    def is_leader(self) -> Tile:
+        """Whether this block is the one to store what there is one of for each row."""
+        return tw.bid(1) == 0 if self.passes == "second" else self.passes != "first"
 
     def _own_pieces(self) -> tuple[Tile, ...]:
         return (0, self.piece_count) if self.passes == "both" else (tw.bid(1), self.piece_count, tw.num_blocks(1))

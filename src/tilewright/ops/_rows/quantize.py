@@ -18,7 +18,7 @@ _LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 _LEAST_PEAK = 1e-30
 _GROUP = 128
 #: Tiles of groups, as rows and groups in each; and the elements of a tile where one scale serves all.
-_GROUP_TILE, _FLAT_ELEMS = (32, 1), 4096
+_GROUP_TILE, _FLAT_ELEMS = (16, 1), 4096
 _WIDEST_ROW = 16384
 _MOST_PEAKS = 512
 
@@ -144,7 +144,7 @@ def rows_kernel(x: Array, out: Array, scale: Array, parts: Array, TILE: Shape, P
     )
     by = _scale_for(peak, out.dtype)
     rows.write(lambda j: rows.store(out, j, piece(j) * (1 / by)))
-    if PASSES != "first" and tw.bid(1) == 0:
+    if rows.is_leader():
         rows.store(scale, 0, by)
 
 

@@ -15,7 +15,7 @@ from tilewright.ops._rows.frequencies import scaled_frequencies
 from tilewright.ops._rows.tiling import Shape, Tile, columns, widened
 
 _INDICES = (tw.int64, tw.int32)
-_TILE_ELEMS, _TABLE_ROWS = 2048, 16
+_TILE_ELEMS, _TABLE_ROWS = 1024, 16
 
 
 def rope_tables(

@@ -37,7 +37,7 @@ def as_matrix(x: Array, width: int | None = None) -> Array:
 
 def has_gaps(x: Array) -> bool:
     """Between its matrices, as the heads of Q in a fused projection do. As one matrix it would be a copy."""
-    return x.ndim > 2 and x.shape[-2] > 1 and _strides(x)[-3] != _strides(x)[-2] * x.shape[-2]
+    return bool(x.ndim > 2 and x.shape[-2] > 1 and _strides(x)[-3] != _strides(x)[-2] * x.shape[-2])
 
 
 def _strides(x: Array) -> Any:
@@ -61,7 +61,10 @@ def is_contiguous(x: Array) -> bool:
 
 
 def tiling_of(x: Array, widest: int, piece: int, fewest: int = 0) -> Tiling:
-    """Rows along the last axis are whole up to `widest`, and else in pieces. In float64 both limits are halved."""
+    """Rows along the last axis are whole up to `widest`, and else in pieces. In float64 all limits are halved.
+
+    A tile of whole rows has at least `fewest` elements, if that is given.
+    """
     strides = _strides(x)
     rows = min(power_of_two(x.shape[-2]), _ROWS_ACROSS) if 0 < abs(strides[-2]) < abs(strides[-1]) else 1
     widest, piece = (widest, piece) if rows == 1 else (min(widest, _ELEMS_ACROSS), min(piece, _ELEMS_ACROSS))
@@ -76,8 +79,8 @@ def _tiling(length: int, rows: int, widest: int, piece: int, fewest: int) -> Til
     width = power_of_two(length) if is_short else round_up(length, max(power_of_two(length) // 8, _SHORT_ELEMS))
     if width * rows > widest:
         return Tiling(rows, piece // rows, False, 1 if rows > 1 else None)
-    fewest = fewest or _FEWEST_ELEMS // (4 if is_short else 1)
-    return Tiling(max(fewest // power_of_two(width), rows), width, True)
+    usual = _FEWEST_ELEMS // (4 if is_short else 1) // power_of_two(width)
+    return Tiling(max(power_of_two(-(-fewest // width)) if fewest else usual, rows), width, True)
 
 
 def launch_next(kernel: Any, grid: tuple[int, ...], *args: Any) -> None:
