@@ -92,6 +92,20 @@ def test_an_array_of_a_function_gets_no_silent_zero_gradient():
         ops.attention(q, q, q, score_mod=table.alibi, aux_tensors=[slopes]).sum().backward()
 
 
+def test_a_captured_value_may_not_change_before_the_backward_pass():
+    (q,), slope = random("cpu", 1, 3, 1, 4, count=1), 1.0
+    out = ops.attention(q, q, q, score_mod=lambda score, *indices: score * slope)
+    slope = 3.0
+    with pytest.raises(RuntimeError, match="has changed since the forward pass"):
+        out.sum().backward()
+
+
+def test_a_mask_of_integers_counts_as_true_or_false():
+    q = torch.randn(1, 520, 1, 4)
+    out = ops.attention(q, q, q, mask_mod=lambda batch, head, q_idx, kv_idx: 2 * (kv_idx <= q_idx))
+    torch.testing.assert_close(out, ops.attention(q, q, q, causal=True))
+
+
 Q = torch.zeros(1, 4, 4, 8)
 
 
@@ -107,6 +121,8 @@ Q = torch.zeros(1, 4, 4, 8)
         ({"sinks": torch.zeros(3)}, ValueError, "`sinks`"),
         ({"window_size": (-2, 0)}, ValueError, "`window_size`"),
         ({"window_size": 4}, TypeError, "`window_size`"),
+        ({"window_size": (3, None)}, TypeError, "`window_size`"),
+        ({"softmax_scale": torch.ones(())}, TypeError, "`softmax_scale` must be a number, not Tensor"),
         ({"softcap": -1.0}, ValueError, "`softcap`"),
         ({"softmax_scale": 0.0}, ValueError, "`softmax_scale`"),
         ({"causal": 0.1}, TypeError, "`causal`"),

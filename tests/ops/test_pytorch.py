@@ -11,14 +11,21 @@ import torch
 from tilewright import ops
 
 
-def run_python(code):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "src")}
-    child = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+def run_python(*words):
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "src"), "GLOO_SOCKET_IFNAME": "lo"}
+    child = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
+    return child.stdout
+
+
+def test_a_tensor_parallel_block_matches_a_whole_one():
+    options = "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+    printed = run_python("-m", "torch.distributed.run", *options, str(Path(__file__).with_name("parallel_block.py")))
+    assert printed.count("agrees") == 2
 
 
 def test_numpy_arrays_need_no_pytorch():
-    run_python("""
+    code = """
 import sys
 sys.modules["torch"] = None
 import numpy as np
@@ -26,7 +33,8 @@ import tilewright as tw
 assert "tilewright.ops" not in sys.modules
 x = np.ones((1, 3, 1, 4), np.float32)
 assert (tw.ops.attention(x, x, x) == 1).all()
-""")
+"""
+    run_python("-c", code)
 
 
 def test_autocast_narrows_what_it_should_and_gradients_keep_their_dtype():
@@ -56,8 +64,10 @@ def test_sizes_stay_symbolic_under_compile():
     assert len(graphs) == 1
 
 
-def test_a_second_derivative_is_refused():
+def test_forward_mode_and_second_derivatives_are_refused():
     q = torch.randn(1, 5, 1, 8, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(ops.gelu, (q,), (q,))
     (gradient,) = torch.autograd.grad(ops.attention(q, q, q).square().sum(), q, create_graph=True)
     with pytest.raises(RuntimeError, match="no autograd formula"):
         gradient.sum().backward()

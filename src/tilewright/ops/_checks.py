@@ -7,6 +7,16 @@ import numpy as np
 import tilewright as tw
 from tilewright.ops._arrays import Array, dtype_of
 
+_OPTIONS = {
+    "bool": "True or False",
+    "int": "an integer",
+    "float": "a number",
+    "str": "a string",
+    "Sequence[int]": "a tuple of integers",
+    "Sequence[float]": "a tuple of numbers",
+    "Function": "a function of tiles",
+}
+
 
 def check_arrays(arrays: Sequence[tuple[str, Array]]) -> None:
     """They must be of one library, and on one device."""
@@ -45,6 +55,25 @@ def _fits(shape: Sequence[int], pattern: Sequence[int | str]) -> bool:
     if len(shape) != len(pattern):
         return False
     return all(type(wanted) is str or extent == wanted for extent, wanted in zip(shape, pattern, strict=True))
+
+
+def check_option(name: str, value: object, annotation: str) -> None:
+    """PyTorch would turn a tensor into a number, and lose its gradient."""
+    kind = annotation.removesuffix(" | None")
+    if not (_is_of_kind(value, kind) or (value is None and kind != annotation)):
+        shown = type(value).__name__ if hasattr(value, "shape") else repr(value)
+        raise TypeError(f"`{name}` must be {_OPTIONS[kind]}, not {shown}")
+
+
+def _is_of_kind(value: object, kind: str) -> bool:
+    if kind.startswith("Sequence"):
+        return isinstance(value, (tuple, list)) and all(_is_of_kind(item, kind[9:-1]) for item in value)
+    if kind in ("Function", "str"):
+        return isinstance(value, str) if kind == "str" else callable(value)
+    is_integer = isinstance(value, (int, np.integer, np.bool_)) or type(value).__name__ in ("SymInt", "SymBool")
+    return is_integer or (
+        kind == "float" and (isinstance(value, (float, np.floating)) or type(value).__name__ == "SymFloat")
+    )
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:

@@ -6,10 +6,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from tilewright.ops._arrays import Array
-from tilewright.ops._checks import check_arrays
+from tilewright.ops._checks import check_arrays, check_option
+from tilewright.ops._tile_functions import Function as Function
 
-#: A user's function of tiles.
-Function = Callable[..., Any]
 Steps = Callable[..., Iterator[Any]]
 Gradient = Callable[..., dict[str, Array | None]]
 
@@ -41,10 +40,14 @@ class Operator:
         self.name = steps.__name__.lstrip("_")
         self.parameters = inspect.signature(steps).parameters
         self.arrays = [(i, p.name, p.annotation) for i, p in enumerate(self.parameters.values()) if _has_arrays(p)]
+        self.options = [(i, p.name, p.annotation) for i, p in enumerate(self.parameters.values()) if not _has_arrays(p)]
         self.torch = Registration(self) if _HAS_TORCH else None
 
     def __call__(self, *args: Any) -> Any:
         check_arrays(self.named_arrays(args))
+        for i, name, annotation in self.options:
+            if i < len(args) and type(args[i]).__name__ != annotation:
+                check_option(name, args[i], annotation)
         return self.run(*args) if self.torch is None else self.torch.call(args)
 
     def run(self, *args: Any) -> Any:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from tilewright.ops._tile_functions import captured, function_of, key_of, untraced
+
 if TYPE_CHECKING:
-    from tilewright.ops._operator import Function, Gradient, Operator
+    from tilewright.ops._operator import Gradient, Operator
 
 _SCHEMA_TYPES = {
     "Array": "Tensor",
@@ -47,10 +51,13 @@ class Registration:
     def call(self, args: Sequence[Any]) -> Any:
         if not isinstance(args[0], Tensor):
             return self.operator.run(*args)
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, args)):
+            raise NotImplementedError(f"{self.operator.name} has no forward-mode derivative")
         if self.cast and torch._C._is_any_autocast_enabled():
             args = [_autocast(arg) if i in self.cast else arg for i, arg in enumerate(args)]
         if torch.compiler.is_compiling() or _is_watched(args):
-            return self.overload(*_replaced(args, self.functions, _key_of))
+            _register_sharding()
+            return self.overload(*_replaced(args, self.functions, lambda f: key_of(f, torch.compiler.is_compiling())))
         for name in self.operator.mutates:
             if (written := args[self.names.index(name)]) is not None:
                 torch.autograd.graph.increment_version(written)
@@ -66,12 +73,18 @@ class Registration:
             leaves, ctx.tree = tree_flatten({name: value for name, value in values.items() if name in saved})
             ctx.save_for_backward(*(leaf if isinstance(leaf, Tensor) else None for leaf in leaves))
             ctx.others = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+            ctx.captured = _captured_by(ctx.others)
             ctx.mark_non_differentiable(*(out for name, out in outputs.items() if f"grad_{name}" not in needs))
             ctx.set_materialize_grads(len(results) == 1)
 
         def gradients(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
             flags = dict(zip(self.names, ctx.needs_input_grad, strict=False))
             wanted = {name for name, flag in flags.items() if (any(flag) if isinstance(flag, list) else flag)}
+            if _captured_by(ctx.others) != ctx.captured:
+                raise RuntimeError(
+                    f"a value that the tile function of {self.operator.name} reads has changed since the forward pass; "
+                    "bind a loop's variable as a default, as in `lambda ..., slope=slope: ...`"
+                )
             pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
             values = tree_unflatten([other if tensor is None else tensor for tensor, other in pairs], ctx.tree)
             values |= {f"grad_{name}": grad for name, grad in zip(results, grads, strict=True)} | {"wanted": wanted}
@@ -89,7 +102,7 @@ class Registration:
         self.definition.register_autograd(gradients, setup_context=setup_context)
 
     def _with_functions(self, args: Sequence[Any]) -> Sequence[Any]:
-        return _replaced(args, self.functions, _function_of)
+        return _replaced(args, self.functions, function_of)
 
 
 def _schema(operator: Operator) -> str:
@@ -108,6 +121,14 @@ def _autocast(tensor: Tensor | None) -> Tensor | None:
     if tensor is None or tensor.dtype not in _AUTOCAST or not torch.is_autocast_enabled(tensor.device.type):
         return tensor
     return tensor.to(torch.get_autocast_dtype(tensor.device.type))
+
+
+def _has_tangent(arg: Any) -> bool:
+    return isinstance(arg, Tensor) and forward_ad.unpack_dual(arg).tangent is not None  # type: ignore[no-untyped-call]
+
+
+def _captured_by(values: Sequence[Any]) -> list[object]:
+    return list(captured([value for value in values if callable(value)]))
 
 
 def _is_watched(args: Sequence[Any]) -> bool:
@@ -131,31 +152,8 @@ def _replaced(args: Sequence[Any], positions: Sequence[int], convert: Callable[[
     return [convert(arg) if i in positions and arg is not None else arg for i, arg in enumerate(args)]
 
 
-# A schema has no type for functions, so each travels as a key.
-_keys: WeakKeyDictionary[Function, str] = WeakKeyDictionary()
-_functions: WeakValueDictionary[str, Function] = WeakValueDictionary()
-_in_graphs: list[Function] = []
-_numbers = itertools.count()
-
-
-def _key_of(function: Function) -> str:
-    # Dynamo guards only a function's code, and would take one closure for another. Reading its id guards that too.
-    return str(_register(function, id(function), torch.compiler.is_compiling()))
-
-
-def _register(function: Function, identity: int, in_graph: bool) -> str:
-    key = _keys.setdefault(function, f"{getattr(function, '__qualname__', 'function')}#{next(_numbers)}")
-    _functions[key] = function
-    if in_graph:
-        _in_graphs.append(function)
-    return key
-
-
-# What `torch.compiler.assume_constant_result` sets, without the seconds that it takes to import Dynamo.
-_register._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-def _function_of(key: str) -> Function:
-    if (function := _functions.get(key)) is None:
-        raise ValueError(f"this graph calls the tile function {key}, which this process lacks: trace it again")
-    return function
+@untraced
+def _register_sharding() -> None:
+    """Only once DTensor is in use, since it takes a second to import."""
+    if "torch.distributed.tensor" in sys.modules and "tilewright.ops._sharding" not in sys.modules:
+        importlib.import_module("tilewright.ops._sharding")

@@ -42,7 +42,7 @@ def attention(
 
     Gradients reach `q`, `k`, `v` and `sinks`. With `deterministic` they are the same in every run, bit for bit.
     """
-    options = _options(causal, softmax_scale, window_size, softcap, sinks, score_mod, mask_mod, aux_tensors)
+    options = causal, softmax_scale, window_size, softcap, sinks, score_mod, mask_mod, _listed(aux_tensors)
     results = _attention(q, k, v, *options, None, None, deterministic)
     return results if return_lse else results[0]
 
@@ -76,22 +76,12 @@ def attention_varlen(
     """
     check_array("cu_seqlens_q", cu_seqlens_q)
     check_array("cu_seqlens_k", cu_seqlens_k)
-    options = _options(causal, softmax_scale, window_size, softcap, sinks, score_mod, mask_mod, aux_tensors)
+    options = causal, softmax_scale, window_size, softcap, sinks, score_mod, mask_mod, _listed(aux_tensors)
     results = _attention(q, k, v, *options, cu_seqlens_q, cu_seqlens_k, deterministic)
     return results if return_lse else results[0]
 
 
-def _options(
-    causal: bool, scale: float | None, window: Sequence[int], softcap: float, sinks: Array | None,
-    score_mod: Function | None, mask_mod: Function | None, aux_tensors: Sequence[Array],
-) -> tuple[Any, ...]:  # fmt: skip
-    if causal not in (False, True):  # flash-attn has the rate of dropout in its place
-        raise TypeError(f"`causal` must be True or False, not {causal!r}")
-    if not isinstance(window, (tuple, list)):
-        raise TypeError(f"`window_size` must be a pair (left, right), not {window!r}")
+def _listed(aux_tensors: Sequence[Array]) -> tuple[Array, ...] | None:
     if not isinstance(aux_tensors, (tuple, list)):
         raise TypeError(f"`aux_tensors` must be a tuple or a list of arrays, not {type(aux_tensors).__name__}")
-    for name, function in ("score_mod", score_mod), ("mask_mod", mask_mod):
-        if function is not None and not callable(function):
-            raise TypeError(f"`{name}` must be a function of tiles, not {type(function).__name__}")
-    return bool(causal), scale, window, softcap, sinks, score_mod, mask_mod, tuple(aux_tensors) or None
+    return tuple(aux_tensors) or None

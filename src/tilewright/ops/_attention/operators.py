@@ -23,19 +23,20 @@ _WIDEST_WINDOW = 2**30
 
 @operator(results=("out", "lse"), autocast=("q", "k", "v"))
 def _attention(
-    q: Array, k: Array, v: Array, causal: bool = False, scale: float | None = None, window: Sequence[int] = (-1, -1),
-    softcap: float = 0.0, sinks: Array | None = None, score_mod: Function | None = None,
-    mask_mod: Function | None = None, aux_tensors: Sequence[Array] | None = None, cu_seqlens_q: Array | None = None,
-    cu_seqlens_k: Array | None = None, deterministic: bool = False,
+    q: Array, k: Array, v: Array, causal: bool = False, softmax_scale: float | None = None,
+    window_size: Sequence[int] = (-1, -1), softcap: float = 0.0, sinks: Array | None = None,
+    score_mod: Function | None = None, mask_mod: Function | None = None, aux_tensors: Sequence[Array] | None = None,
+    cu_seqlens_q: Array | None = None, cu_seqlens_k: Array | None = None, deterministic: bool = False,
 ) -> Iterator[tuple[Array, Array]]:  # fmt: skip
     _check_arrays(q, k, v, sinks, packed=cu_seqlens_q is not None)
-    check_options(scale, window, softcap)
+    check_options(softmax_scale, window_size, softcap)
     if cu_seqlens_q is not None:
         _check_packing(cu_seqlens_q, cu_seqlens_k)
     out = empty(q, (*q.shape[:-1], v.shape[-1]))
     lse = empty(q, (*q.shape[:-3], q.shape[-2], q.shape[-3]), sum_dtype(dtype_of(q)))
     yield out, lse
-    rules = make_rules(q, causal, scale, window, softcap, score_mod, mask_mod, aux_tensors, cu_seqlens_q, cu_seqlens_k)
+    scoring = causal, softmax_scale, window_size, softcap, score_mod, mask_mod, aux_tensors
+    rules = make_rules(q, *scoring, cu_seqlens_q, cu_seqlens_k)
     q, k, v, out, lse = _batched(q, k, v, out, _by_row(lse))
     forward(q, k, v, sinks, out, lse, rules)
 

@@ -48,7 +48,8 @@ def _listed(lists: tw.Array, pairs: Pairs, head: Any, index: Any, place: Any) ->
 def _mask_varies(rules: Rules) -> tuple[bool, bool]:
     """With the batch, and with the head. Broadcasting shows it in the shape."""
     batch, head, position = (tw.zeros(shape, tw.int32) for shape in ((2, 1, 1, 1), (2, 1, 1), (1, 1)))
-    shape = (rules.mask_mod(batch, head, position, position, *rules.aux) & tw.ones((1, 1, 1, 1), tw.bool_)).shape
+    allowed = tw.astype(rules.mask_mod(batch, head, position, position, *rules.aux), tw.bool_)
+    shape = (allowed & tw.ones((1, 1, 1, 1), tw.bool_)).shape
     return shape[0] > 1, shape[1] > 1
 
 
