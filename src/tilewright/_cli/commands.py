@@ -13,6 +13,7 @@ from tilewright._cli.bench import bench
 from tilewright._cli.cache import cache
 from tilewright._cli.calibrate import calibrate
 from tilewright._cli.explain import SETTINGS, explain
+from tilewright._cli.generate import generate
 
 app = typer.Typer(
     help="An open compiler for tile kernels.",
@@ -48,4 +49,5 @@ def run(
 app.command()(bench)
 app.command(context_settings=SETTINGS)(explain)
 app.command()(calibrate)
+app.command()(generate)
 app.add_typer(cache, name="cache")

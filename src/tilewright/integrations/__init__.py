@@ -1,0 +1,1 @@
+"""Tilewright's operators inside other libraries. Each module needs its library installed."""
