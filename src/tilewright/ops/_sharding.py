@@ -53,7 +53,9 @@ def _linear_backward_splits(call: Any) -> Iterator[Split]:
 
 def _matmul_splits(call: Any) -> Iterator[Split]:
     if call.a.ndim == call.b.ndim == 2:
-        yield from ({"a": 0, "out": 0}, {"b": 1, "out": 1}, {"a": 1, "b": 0, "out": SUM})
+        yield {"a": 0, "out": 0}
+        yield {"b": 1, "out": 1}
+        yield {"a": 1, "b": 0, "out": SUM}
 
 
 def _attention_splits(call: Any) -> Iterator[Split]:
