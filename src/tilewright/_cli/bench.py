@@ -37,6 +37,9 @@ class Group(StrEnum):
     fp8 = "fp8"
     epilogues = "epilogues"
     blas = "blas"
+    int4 = "int4"
+    grouped = "grouped"
+    moe = "moe"
 
 
 class Device(StrEnum):

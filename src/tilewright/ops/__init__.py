@@ -1,10 +1,15 @@
 """Operators for transformers. Each takes NumPy, PyTorch or CuPy arrays, and runs on the device that holds them."""
 
+from tilewright.ops import int4 as int4
 from tilewright.ops._attention.decoding import attention_decode
 from tilewright.ops._attention.functions import attention, attention_varlen
+from tilewright.ops._experts.grouped import grouped_mm
+from tilewright.ops._experts.layer import fused_moe
+from tilewright.ops._experts.routing import topk_routing
 from tilewright.ops._gemm.blas import axpy, dot, gemm, gemv, matmul
 from tilewright.ops._gemm.linear import linear
 from tilewright.ops._gemm.scaled import scaled_mm
+from tilewright.ops._int4.linear import linear_int4
 from tilewright.ops._rows.activations import gelu, silu_mul
 from tilewright.ops._rows.cross_entropy import cross_entropy
 from tilewright.ops._rows.dropout import dropout
@@ -21,11 +26,14 @@ __all__ = [
     "cross_entropy",
     "dot",
     "dropout",
+    "fused_moe",
     "gelu",
     "gemm",
     "gemv",
+    "grouped_mm",
     "layer_norm",
     "linear",
+    "linear_int4",
     "matmul",
     "quantize_fp8",
     "rms_norm",
@@ -34,4 +42,5 @@ __all__ = [
     "scaled_mm",
     "silu_mul",
     "softmax",
+    "topk_routing",
 ]

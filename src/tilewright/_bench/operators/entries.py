@@ -100,6 +100,8 @@ def copied(arguments: Arguments, convert: Callable[[Tensor], Any]) -> Arguments:
     def each(value: Any) -> Any:
         if isinstance(value, tuple | list):
             return type(value)(map(each, value))
+        if isinstance(value, dict):
+            return copied(value, convert)
         return convert(value) if isinstance(value, Tensor) else value
 
     return {name: each(value) for name, value in arguments.items()}

@@ -1,0 +1,1 @@
+"""Linear layers with 4-bit weights."""
