@@ -3,7 +3,7 @@
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import HALVES, Int
+from tilewright.ops._arrays import Int
 from tilewright.ops._gemm.epilogue import Epilogue, store_tile
 
 #: Up to so many rows of the input are always one tile.
@@ -12,9 +12,12 @@ FEW_ROWS = 16
 _UNIT_BITS = {tw.float16: 0x6400, tw.bfloat16: 0x4300}
 
 
-def unit_pair(dtype: tw.DType) -> int:
-    """It is an argument, since one instruction can apply a constant mask and a variable, but not two constants."""
-    return _UNIT_BITS.get(dtype, 0) * 0x10001
+def unit_pair(dtype: tw.DType, shared_bytes: int) -> int | None:
+    """For weights that are made in pairs, and otherwise None.
+
+    It is an argument, since one instruction can apply a constant mask and a variable, but not two constants.
+    """
+    return _UNIT_BITS[dtype] * 0x10001 if dtype in _UNIT_BITS and shared_bytes else None
 
 
 def _weights(
@@ -22,25 +25,30 @@ def _weights(
 ) -> tw.Tile:
     """Tile (j, k). Each word's weights are those that one thread gives to the tensor cores, so none changes threads."""
 
-    def floats(pairs: tw.Tile) -> tw.Tile:
-        """From a number in each half of a word. Those of 16 bits need no conversion, and share an offset."""
-        halves = ((pairs | units)[..., None] >> 16 * tw.arange(2, dtype=tw.int32)).astype(tw.int16)
-        return tw.bitcast(halves, dtype) if dtype in HALVES else halves.astype(dtype)
-
     def spread(tile: tw.Tile) -> tw.Tile:
         return tw.broadcast_to(tile, (BN, count, BK // count // 2, 2)).reshape((BN, BK))
 
     count = max(BK // GROUP, 1) if GROUP else 1
     own = tw.load(groups, (k // max(GROUP // BK, 1) if GROUP else 0, j), (count, BN)).T[:, :, None]
-    runs = tw.load(words, (j, k), (BN, BK // 8)).reshape((BN, -1, 1, 4))
-    values = floats(runs >> 4 * tw.arange(4, dtype=tw.int32)[:, None] & 0x000F000F).reshape((BN, BK))
-    zeros, scales = floats((own & 15) * 0x10001), tw.bitcast(own & -16, tw.float32).astype(dtype)
-    return (values - spread(zeros)) * spread(scales[..., None])
+    zeros, scales = own & 15, tw.bitcast(own & -16, tw.float32).astype(dtype)
+    tile, shifts = tw.load(words, (j, k), (BN, BK // 8)), 4 * tw.arange(4, dtype=tw.int32)[:, None]
+    if units is None:
+        values = _halves(tile).reshape((BN, count, -1, 1, 8)).astype(tw.int32) >> shifts & 15
+        weights = (values - zeros[..., None, None]).astype(tw.float32) * scales[..., None, None].astype(tw.float32)
+        return weights.astype(dtype).reshape((BN, BK))
+    # In the last bits of floats, values and zero points need no conversion.
+    values = tw.bitcast(_halves(tile.reshape((BN, -1, 1, 4)) >> shifts & 0x000F000F | units), dtype)
+    zeros = tw.bitcast(_halves(zeros * 0x10001 | units), dtype)
+    return (values.reshape((BN, BK)) - spread(zeros)) * spread(scales[..., None])
+
+
+def _halves(words: tw.Tile) -> tw.Tile:
+    return (words[..., None] >> 16 * tw.arange(2, dtype=tw.int32)).astype(tw.int16)
 
 
 @tw.kernel
 def int4_kernel(
-    x: tw.Array, words: tw.Array, groups: tw.Array, units: int, partials: Any, epilogue: Epilogue, BM: Int, BN: Int,
+    x: tw.Array, words: tw.Array, groups: tw.Array, units: Any, partials: Any, epilogue: Epilogue, BM: Int, BN: Int,
     BK: Int, GROUP: Int,
 ) -> None:  # fmt: skip
     """The product is transposed, since tensor cores take only their left factor from registers."""
@@ -61,7 +69,7 @@ def int4_kernel(
 
 @tw.kernel
 def dequantize_kernel(
-    words: tw.Array, groups: tw.Array, units: int, order: Any, out: tw.Array, BN: Int, BK: Int, GROUP: Int
+    words: tw.Array, groups: tw.Array, units: Any, order: Any, out: tw.Array, BN: Int, BK: Int, GROUP: Int
 ) -> None:
     j, k = tw.bid(0), tw.bid(1)
     weights = _weights(words, groups, units, out.dtype, j, k, BN, BK, GROUP)

@@ -59,7 +59,7 @@ def _linear_int4(
     tiling = _choose_tiling(m, n, k, dtype in HALVES, device.processors, device.shared_bytes)
     partials = (empty(x, (1, tiling.splits, m, round_up(n, 32)), tw.float32),) if tiling.splits > 1 else ()
     grid = tw.cdiv(m, tiling.rows), tw.cdiv(n, tiling.columns), tiling.splits
-    arguments = x, weight, weight_groups, unit_pair(dtype), partials, epilogue, *tiling[:3]
+    arguments = x, weight, weight_groups, unit_pair(dtype, device.shared_bytes), partials, epilogue, *tiling[:3]
     launch_next(int4_kernel, grid, *arguments, group_size(weight, weight_groups))
     if partials:
         launch_next(combine_kernel, (m, tw.cdiv(n, 256), 1), partials, epilogue, power_of_two(tiling.splits), 256)
@@ -81,7 +81,7 @@ def _dequantize_int4(weight: Array, weight_groups: Array, weight_order: Array | 
     check_choice("dtype", dtype, [each.name for each in _DTYPES])
     shape, tile = checked_shape(weight, weight_groups, weight_order), (16, 256)
     yield (out := empty(weight, shape, as_dtype(dtype)))
-    arguments = weight, weight_groups, unit_pair(dtype_of(out)), weight_order, out, *tile
+    arguments = weight, weight_groups, unit_pair(dtype_of(out), tw.device(out).shared_bytes), weight_order, out, *tile
     dequantize_kernel[tuple(map(tw.cdiv, shape, tile))](*arguments, group_size(weight, weight_groups))
 
 
