@@ -70,6 +70,7 @@ MEAN_BARS = {
     "bandwidth": Bar(">=", 0.93),
     "linear": Bar(">=", 1.0),
     "fp8": Bar(">=", 0.97),
+    "deltanet": Bar(">=", 1.5),
     "epilogues": Bar(">=", 1.05),
 }
 

@@ -10,6 +10,9 @@ from tilewright.ops._gemm.blas import axpy, dot, gemm, gemv, matmul
 from tilewright.ops._gemm.linear import linear
 from tilewright.ops._gemm.scaled import scaled_mm
 from tilewright.ops._int4.linear import linear_int4
+from tilewright.ops._recurrent.convolution import causal_conv1d, causal_conv1d_update
+from tilewright.ops._recurrent.linear_attention import delta_rule, gated_delta_rule, gla
+from tilewright.ops._recurrent.ssd import ssd, ssd_update
 from tilewright.ops._rows.activations import gelu, silu_mul
 from tilewright.ops._rows.cross_entropy import cross_entropy
 from tilewright.ops._rows.dropout import dropout
@@ -23,13 +26,18 @@ __all__ = [
     "attention_decode",
     "attention_varlen",
     "axpy",
+    "causal_conv1d",
+    "causal_conv1d_update",
     "cross_entropy",
+    "delta_rule",
     "dot",
     "dropout",
     "fused_moe",
+    "gated_delta_rule",
     "gelu",
     "gemm",
     "gemv",
+    "gla",
     "grouped_mm",
     "layer_norm",
     "linear",
@@ -42,5 +50,7 @@ __all__ = [
     "scaled_mm",
     "silu_mul",
     "softmax",
+    "ssd",
+    "ssd_update",
     "topk_routing",
 ]

@@ -1,6 +1,6 @@
 """The table of operators, which drives their tests, their benchmarks and their page of the manual."""
 
-from tilewright._bench.operators import attention, decode, experts, gemm, int4, rows
+from tilewright._bench.operators import attention, decode, experts, gemm, int4, recurrent, rows
 
 TABLE = {
     entry.name: entry
@@ -9,6 +9,7 @@ TABLE = {
         *attention.ENTRIES,
         *decode.ENTRIES,
         *rows.ENTRIES,
+        *recurrent.ENTRIES,
         *int4.ENTRIES,
         *experts.ENTRIES,
     ]

@@ -17,11 +17,13 @@ class Sequence:
     start: tw.Tile | None
     length: Any
 
-    def load(self, array: tw.Array, head: Any, index: Any, rows: int, size: int) -> tw.Tile:
-        return tw.load(self._part(array), (self._entry(), index, head, 0), (1, rows, 1, size)).reshape((rows, size))
+    def load(self, array: tw.Array, head: Any, index: Any, rows: int, size: int, across: Any = 0) -> tw.Tile:
+        """`across` counts tiles along the last axis."""
+        tile = tw.load(self._part(array), (self._entry(), index, head, across), (1, rows, 1, size))
+        return tile.reshape((rows, size))
 
-    def store(self, array: tw.Array, head: Any, index: Any, tile: tw.Tile) -> None:
-        tw.store(self._part(array), (self._entry(), index, head, 0), tile.astype(array.dtype)[None, :, None])
+    def store(self, array: tw.Array, head: Any, index: Any, tile: tw.Tile, across: Any = 0) -> None:
+        tw.store(self._part(array), (self._entry(), index, head, across), tile.astype(array.dtype)[None, :, None])
 
     def ends_before(self, position: Any) -> Any:
         """A grid has some blocks to spare after each packed sequence."""
