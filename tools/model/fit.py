@@ -24,7 +24,7 @@ _SMALL_ERROR = 0.03
 #: Changing a constant by a factor of e costs as much as this error in one case. So those that no case tests stay put.
 _STIFFNESS = 0.05
 #: The model has kinks, which a fine step would take for slopes.
-_STEP = 0.05
+_STEP, _FIRST_REACH = 0.05, 0.3
 _LARGEST_FACTOR = 10
 #: What errors count for, beside the logarithm of a ratio of times: in a hit rate; in the bytes that DRAM and L2
 #: deliver; in the time of one way of a space; and in how the fast ways of a space compare.
@@ -55,6 +55,7 @@ def fit(start, samples, steps):
         slopes,
         (lowest, highest),
         loss="soft_l1",
+        x_scale=_FIRST_REACH,
         f_scale=_SMALL_ERROR,
         max_nfev=steps,
     )
