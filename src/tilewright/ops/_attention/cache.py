@@ -1,16 +1,12 @@
 """A cache of keys and values, paged or not, as kernels read and extend it."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import Array
+from tilewright.ops._arrays import Array, Int
 from tilewright.ops._attention.rules import positions
-
-#: Pages are read in boxes if they are a multiple of this many rows, and otherwise row by row.
-_FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -39,26 +35,35 @@ class Cache:
         entry, row = (0, position) if self.page is None else divmod(position, self.page)
         return batch if self.table is None else tw.gather(self.table, (batch, entry), padding_value=-1), row
 
-    def reader(self, batch: Any, head: Any, j: Any, wanted: Any, BN: int) -> Callable[[Array, int], tw.Tile]:
-        """Of tile `j` of a sequence's keys or values. Rows after the `wanted` range and pages before it are not read:
-        they may hold anything, and a weight of zero does not undo a NaN."""
+    def reader(self, batch: Any, head: Any, j: Any, wanted: Any, BN: int, BOX: int) -> Callable[[Array, int], tw.Tile]:
+        """Of tile `j` of a sequence's keys or values, in boxes of `BOX` rows or else row by row.
+
+        Rows after the `wanted` range and pages before it are not read: they may hold anything, and a weight of zero
+        does not undo a NaN."""
         first, end = wanted
-        count = BN if self.page is None else math.gcd(self.page, BN)
-        if count < _FEWEST_ROWS:
+        if not BOX:
             rows = positions(j, BN)[:, None]
             place, mask = self.place(batch, rows), (rows < end) & (rows >= first)
             return lambda array, size: tw.gather(array, (*place, head, positions(0, size)[None, :]), mask=mask)
 
         def box(array: Array, size: int, start: Any, page: Any, row: Any) -> tw.Tile:
-            valid = array.slice(1, 0, tw.where(start + count > first, end - start + row, 0))
-            return tw.load_at(valid, (page, row, head, 0), (1, count, 1, size)).reshape((count, size))
+            valid = array.slice(1, 0, tw.where(start + BOX > first, end - start + row, 0))
+            return tw.load_at(valid, (page, row, head, 0), (1, BOX, 1, size)).reshape((BOX, size))
 
-        boxes = tuple((j * BN + at, *self.place(batch, j * BN + at)) for at in range(0, BN, count))
+        boxes = tuple((j * BN + at, *self.place(batch, j * BN + at)) for at in range(0, BN, BOX))
         return lambda array, size: tw.cat(tuple(box(array, size, *each) for each in boxes), 0)
 
-    def append(self, array: Array, new: Array, batch: Any, token: Any, HEADS: int, size: int) -> None:
-        old = self.old_length(batch)
-        if token < self.capacity - old:
-            page, row = self.place(batch, old + token)
-            for i in range(tw.cdiv(new.shape[2], HEADS)):
-                tw.store(array, (page, row, i, 0), tw.load(new, (batch, token, i, 0), (1, 1, HEADS, size)))
+
+@tw.kernel(num_stages=1)
+def append(cache: Cache, k: Array, v: Array, HEADS: Int, D: Int, DV: Int) -> None:
+    tw.grid_dependency_control_launch_dependents()
+    tw.grid_dependency_control_wait()
+    token, batch = tw.bid(0), tw.bid(1)
+    old = cache.old_length(batch)
+    if token < cache.capacity - old:
+        page, row = cache.place(batch, old + token)
+        for i in range(tw.cdiv(k.shape[2], HEADS)):
+            keys = tw.load(k, (batch, token, i, 0), (1, 1, HEADS, D))
+            values = tw.load(v, (batch, token, i, 0), (1, 1, HEADS, DV))
+            tw.store(cache.keys, (page, row, i, 0), keys)
+            tw.store(cache.values, (page, row, i, 0), values)

@@ -16,71 +16,59 @@ from tilewright.ops._attention.rules import positions
 
 _SEQUENCES_AT_ONCE = 128
 #: What the start and the end of a sequence cost, in steps.
-_OVERHEAD = 1
+OVERHEAD = 1
 
 
 @dataclass(frozen=True)
 class Shares:
-    #: Row 0 has the start of each sequence on the line, and row 1 the first sequence of each worker. Both add an end.
-    #: Row 2 has the length of a run.
-    marks: Array
     sequences: Any
     workers: Any
+    #: For `merge`. Row 0 has the end of each sequence on the line, row 1 each worker's first sequence, and row 2 the
+    #: length of a run.
+    marks: Array
     #: Outputs as (slot, token, head, size), and log-sum-exps as (slot, head, token).
     parts: Array
     part_lse: Array
 
-    def plan(self, worker: Any, steps_of: Callable[[tw.Tile], tw.Tile]) -> None:
-        """One block runs this for each worker, and for one more."""
+    def plan(self, worker: Any, steps_of: Callable[[Any], Any], records: Any) -> tuple[Any, Any, Any]:
+        """The worker's first sequence, how far into that its run starts, and the run's length.
 
-        def costs(i: Any) -> tuple[tw.Tile, tw.Tile]:
+        Every block works this out, which is quicker than a kernel of its own. One for each worker `records` it."""
+
+        def costs(i: int) -> tuple[tw.Tile, tw.Tile]:
             batch = positions(i, _SEQUENCES_AT_ONCE)
-            return batch, tw.where(batch < self.sequences, steps_of(batch) + _OVERHEAD, 0)
+            return batch, tw.where(batch < self.sequences, steps_of(batch) + OVERHEAD, 0)
 
         tiles = tw.cdiv(self.sequences, _SEQUENCES_AT_ONCE)
-        total = start = finished = tw.zeros((), tw.int32)
+        total = start = finished = passed = tw.zeros((), tw.int32)
         for i in range(tiles):
             total += tw.sum(costs(i)[1])
         share = tw.cdiv(total, self.workers)
         for i in range(tiles):
             batch, cost = costs(i)
             ends = start + tw.cumsum(cost)
-            tw.scatter(self.marks, (0, batch + 1), ends, mask=worker == 0)
-            start, finished = start + tw.sum(cost), finished + tw.sum((ends <= worker * share) & (cost > 0))
-        tw.scatter(self.marks, (0, 0), 0, mask=worker == 0)
-        tw.store(self.marks, (1, worker), finished)
-        tw.store(self.marks, (2, worker), share)
+            behind = tw.where(ends <= worker * share, cost, 0)
+            start, finished, passed = start + tw.sum(cost), finished + tw.sum(behind > 0), passed + tw.sum(behind)
+            tw.scatter(self.marks, (0, batch), ends, mask=records & (worker == 0))
+        if records:
+            tw.store(self.marks, (1, worker), finished)
+            tw.store(self.marks, (2, worker), share)
+        return finished, worker * share - passed, share
 
-    def start_of(self, batch: Any) -> tw.Tile:
-        return tw.load(self.marks, (0, batch), ())
-
-    def first_of(self, worker: Any) -> tw.Tile:
-        return tw.load(self.marks, (1, worker), ())
-
-    def sequences_of(self, worker: Any) -> tuple[tw.Tile, tw.Tile]:
-        return self.first_of(worker), min(self.first_of(worker + 1) + 1, self.sequences)
-
-    def steps_of(self, worker: Any, batch: Any) -> tuple[tw.Tile, tw.Tile]:
-        """The worker's run, counted from the sequence's first step. It may overhang at both ends."""
-        share = tw.load(self.marks, (2, 0), ())
-        first = worker * share - self.start_of(batch)
-        return first, first + share
-
-    def workers_of(self, batch: Any) -> tuple[tw.Tile, tw.Tile]:
-        """The first and the last."""
-        share = tw.load(self.marks, (2, 0), ())
-        return self.start_of(batch) // share, (self.start_of(batch + 1) - 1) // share
+    def mark(self, row: int, index: Any) -> tw.Tile:
+        """Zero before the first."""
+        return tw.load(self.marks, (row, index), ())
 
 
 @tw.kernel(num_stages=1)
 def merge(shares: Shares, out: Array, lse: Array, SLOTS: Int, D: Int) -> None:
-    """Axis 1 of the grid has the sequences or, if those are more, the workers: each can leave only one unfinished."""
+    """Axis 1 of the grid has the sequences or, if those are more, the workers: each can finish only one for others."""
     tw.grid_dependency_control_launch_dependents()
     tw.grid_dependency_control_wait()
     token, head, by_worker = tw.bid(0) // out.shape[2], tw.bid(0) % out.shape[2], shares.workers < shares.sequences
-    batch = tw.where(by_worker, shares.first_of(tw.bid(1) + 1), tw.bid(1))
-    first, last = shares.workers_of(batch)
-    if batch >= shares.sequences or first == last or (by_worker and first != tw.bid(1)):
+    batch = tw.where(by_worker, shares.mark(1, tw.bid(1)), tw.bid(1))
+    first, last = shares.mark(0, batch - 1) // shares.mark(2, 0), (shares.mark(0, batch) - 1) // shares.mark(2, 0)
+    if batch >= shares.sequences or first == last or (by_worker and last != tw.bid(1)):
         return
     slots = batch + first, batch + last + 1
     parts, part_lse = shares.parts.slice(0, *slots), shares.part_lse.slice(0, *slots)
