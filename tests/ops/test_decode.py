@@ -90,6 +90,14 @@ def test_empty_work(device, batch, tokens, pages):
     assert torch.equal(ops.attention_decode(q, cache, cache, block_table=table), torch.zeros_like(q))
 
 
+def test_a_cache_that_is_only_read_stays_good_for_autograd():
+    exponents = torch.zeros(2, 40, 1, 8, requires_grad=True)
+    cache = exponents.exp()
+    ops.attention_decode(torch.ones(2, 1, 2, 8), cache.detach(), cache.detach())
+    cache.sum().backward()
+    assert torch.equal(exponents.grad, cache)
+
+
 @pytest.mark.gpu
 def test_a_graph_follows_the_lengths():
     arguments = arguments_for("cuda", [5000] * 6)

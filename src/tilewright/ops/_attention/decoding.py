@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial, update_wrapper
 from numbers import Integral
 from typing import Any
 
@@ -53,18 +54,18 @@ def attention_decode(
     """
     given, shared = (None, cache_seqlens) if isinstance(cache_seqlens, Integral) else (cache_seqlens, None)
     options = softmax_scale, causal, window_size, softcap, sinks, num_splits
-    results = _attention_decode(q, k_cache, v_cache, k, v, given, shared, block_table, *options)
+    decode = _reading if k is None else _appending
+    results = decode(q, k_cache, v_cache, k, v, given, shared, block_table, *options)
     return results if return_lse else results[0]
 
 
-@operator(results=("out", "lse"), mutates=("k_cache", "v_cache"))
 def _attention_decode(
     q: Array, k_cache: Array, v_cache: Array, k: Array | None, v: Array | None, cache_seqlens: Array | None,
-    cache_seqlen: int | None, block_table: Array | None, scale: float | None, causal: bool, window: Sequence[int],
-    softcap: float, sinks: Array | None, num_splits: int,
+    cache_seqlen: int | None, block_table: Array | None, softmax_scale: float | None, causal: bool,
+    window_size: Sequence[int], softcap: float, sinks: Array | None, num_splits: int,
 ) -> Iterator[tuple[Array, Array]]:  # fmt: skip
     _check_caches(q, k_cache, v_cache, block_table)
-    check_options(scale, window, softcap)
+    check_options(softmax_scale, window_size, softcap)
     check_heads(q, k_cache, v_cache, sinks, "_cache")
     check("cache_seqlens", cache_seqlens, (q.shape[0],), _INDICES)
     _check_new(q, k_cache, v_cache, k, v, cache_seqlens is not None or cache_seqlen is not None)
@@ -83,8 +84,16 @@ def _attention_decode(
     page = k_cache.shape[1] if capacity > k_cache.shape[1] else None
     cache = Cache(k_cache, v_cache, block_table, page, lengths, added, capacity)
     # One query is the last, and no key lies after it.
-    window, causal = (window, causal) if q.shape[1] > 1 else ((window[0], -1), False)
-    run_decode(q, k, v, cache, sinks, out, lse, make_rules(q, causal, scale, window, softcap), num_splits != 1)
+    window, causal = (window_size, causal) if q.shape[1] > 1 else ((window_size[0], -1), False)
+    rules = make_rules(q, causal, softmax_scale, window, softcap)
+    run_decode(q, k, v, cache, sinks, out, lse, rules, num_splits != 1)
+
+
+# PyTorch takes what an operator may write for written, so the same steps are registered twice.
+_attention_append: Any = update_wrapper(partial(_attention_decode), _attention_decode)
+_attention_append.__name__ = "_attention_append"
+_reading = operator(results=("out", "lse"))(_attention_decode)
+_appending = operator(results=("out", "lse"), mutates=("k_cache", "v_cache"))(_attention_append)
 
 
 def _check_caches(q: Array, k_cache: Array, v_cache: Array, block_table: Array | None) -> None:
