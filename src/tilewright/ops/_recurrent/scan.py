@@ -31,6 +31,8 @@ _MOST_STEPS = 4
 _SUMMARY_COST, _JOIN_COST = 0.7, 6
 #: Of a segment, since joining one takes about as long as scanning a chunk.
 _FEWEST_CHUNKS = 4
+#: Packed sequences may be uneven, so they are cut unless they fill the device so many times over.
+_MOST_WAVES = 2
 #: Few, since what one processor can load sets the pace of the join.
 _JOINED_ROWS = 16
 
@@ -196,8 +198,10 @@ def _tiles(r: Recurrence) -> Tiles:
 
 def _span(r: Recurrence, tiles: Tiles, blocks: int) -> int | None:
     """The chunks of a segment, such that one wave of blocks does all. `blocks` are those of one segment."""
-    count, chunks = tw.device(r.v).processors // (blocks * r.v.shape[0]), tw.cdiv(r.v.shape[1], tiles.C)
-    span = max(tw.cdiv(chunks, max(count, 1)), _FEWEST_CHUNKS)
+    processors, chunks = tw.device(r.v).processors, tw.cdiv(r.v.shape[1], tiles.C)
+    if r.count() * blocks > _MOST_WAVES * processors:
+        return None
+    span = max(tw.cdiv(chunks, max(processors // (blocks * r.v.shape[0]), 1)), _FEWEST_CHUNKS)
     return span if span * (1 + _SUMMARY_COST) + _JOIN_COST < chunks else None
 
 
