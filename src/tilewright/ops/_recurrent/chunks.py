@@ -93,9 +93,7 @@ def prepare_chunks(r: Recurrence, sums: Array, chunks: Chunks, C: Int, K: Int) -
     store_matrix(chunks.scores, slot, head, 0, tw.where(rows >= columns, scores, 0.0))
     if r.beta is not None:
         lower = tw.where(rows > columns, product(k, k.T) * between * weights.T, 0.0)
-        # The entries are near 1 at most, so float16 has the range, and it is as precise as tfloat32.
-        inverse = _inverse_of_one_plus(lower, tw.float16 if r.v.dtype in HALVES else r.v.dtype)
-        store_matrix(chunks.inverse, slot, head, 0, inverse * weights)
+        store_matrix(chunks.inverse, slot, head, 0, _inverse_of_one_plus(lower, chunks.inverse.dtype) * weights)
 
 
 def _rows_and_columns(size: int) -> tuple[tw.Tile, tw.Tile]:
@@ -177,6 +175,8 @@ def prepare(r: Recurrence, C: int, K: int) -> Chunks:
         sums, decays = each(2, C, tw.float32 if dtype_of(r.v) in HALVES else tw.float64), each(3, C, wide)
         launch(sum_gates, (grid[0], tw.cdiv(grid[1], _HEADS), grid[2]), r, sums, decays, C, _HEADS)
     q, k = (empty(x) if r.normalizes else x for x in (r.q, r.k))
-    chunks = Chunks(q, k, each(C, C), None if r.beta is None else each(C, C), decays)
+    # Where keys repeat, so do the inverse's entries, and their rounding errors add up: bfloat16 is too coarse.
+    inverse = None if r.beta is None else each(C, C, tw.float16 if dtype_of(r.v) in HALVES else None)
+    chunks = Chunks(q, k, each(C, C), inverse, decays)
     launch(prepare_chunks, grid, r, sums, chunks, C, K)
     return chunks

@@ -69,8 +69,16 @@ class _Chunk:
         dtype, updates = self.keys.dtype, values
         if self.inverse is not None:
             errors = values - product(state.astype(dtype), self.keys.T) * self.since
-            updates = product(errors.astype(dtype), self.inverse.T)
+            updates = self._solved(errors)
         return tw.mma((updates * self.until).astype(dtype), self.keys, state * self.decay), updates.astype(dtype)
+
+    def _solved(self, errors: tw.Tile) -> tw.Tile:
+        """If the inverse has less range than the keys, each row is scaled to fit."""
+        if self.inverse.dtype == self.keys.dtype:
+            return product(errors.astype(self.inverse.dtype), self.inverse.T)
+        peaks = tw.maximum(tw.max(abs(errors), 1, keepdims=True), 1e-30)
+        scaled = errors * tw.truediv(1.0, peaks, rounding_mode=tw.RoundingMode.APPROX)
+        return product(scaled.astype(self.inverse.dtype), self.inverse.T) * peaks
 
 
 def _load_chunk(chunks: Chunks, own: Sequence, head: Any, key_head: Any, i: Any, C: int, K: int) -> _Chunk:
