@@ -76,6 +76,13 @@ def rows_again(x, y, n):
             tw.store_at(x, (row, turn * 260), tw.full((1, N), turn, tw.int32))
 
 
+def sliding_after_a_loop(x, y, n):
+    for turn in range(n):
+        for _ in range(n):
+            tw.store(y, (0, 0), tw.full((1, N), turn, tw.int32))
+        tw.scatter(x, (0, columns(turn % 7 * 260)), turn)
+
+
 def read_by_all(x, y, n):
     tw.store(x, (0, 0), tw.load(y, (0, 0), (1, N)) + tw.load(x, (0, 0), ()))
 
@@ -87,6 +94,7 @@ def two_rows(x, y, n):
 
 FREE = rotate_halves, rotate_pairs, two_passes, scatter_from_any_start, ragged_rows, scalars, two_rows
 BOUND = shifted_in_place, last_element_shared, sliding_window, sliding_slice, reversed_in_place, rows_again, read_by_all
+BOUND += (sliding_after_a_loop,)
 
 
 def arrays():

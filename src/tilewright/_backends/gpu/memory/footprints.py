@@ -4,14 +4,13 @@ Positions are compared modulo 2**32, so that the proofs hold for integers of 32 
 """
 
 import math
-from functools import cache
 
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import Function, Op, Shape, Value
 from tilewright._ir.arrays import array_roots, has_no_repeats
 from tilewright._ir.dtypes import int32
-from tilewright._ir.ops import WRITES, accessed_tile, starts_of
+from tilewright._ir.ops import LOOPS, WRITES, accessed_tile, starts_of
 from tilewright._passes.divisors import divisors
 from tilewright._passes.rewrite import defined_in
 
@@ -35,7 +34,8 @@ class Footprints:
 
     def __init__(self, function: Function) -> None:
         self.facts, self.roots, self.divisors = function.facts, array_roots(function), divisors(function)
-        self.locals_of = cache(defined_in)
+        # At once, since the caller may rebuild a loop's body while it asks.
+        self.locals = {op: defined_in(op) for op in function.body.walk() if op.kind in LOOPS}
         self.forms: dict[Value, _Form] = {}
         for op in function.body.walk():
             is_word = len(op.results) == 1 and op.result.dtype.is_integer and op.result.dtype.bitwidth >= 32
@@ -68,7 +68,7 @@ class Footprints:
     def _positions(self, earlier: Op, later: Op, loop: Op | None) -> list[tuple[_Form, _Form]]:
         """Along the axes of the array on which both are known, if different positions mean different bytes."""
         array = later.operands[0]
-        if earlier.operands[0] is not array or (loop and array in self.locals_of(loop)):
+        if earlier.operands[0] is not array or (loop and array in self.locals[loop]):
             return []
         if not (array.made_by("flat") or all(self.facts[root].distinct for root in self.roots[array])):
             return []
@@ -88,13 +88,13 @@ class Footprints:
         for scalar in (term for term in one | other if isinstance(term, Value)):
             factors, divisor = [one.get(scalar, 0), other.get(scalar, 0)], self.divisors[scalar]
             period = math.gcd(period, (factors[0] - factors[1]) * divisor)
-            if loop and scalar in self.locals_of(loop):
+            if loop and scalar in self.locals[loop]:
                 change = self.divisors[loop.operands[2]] if scalar is _counter(loop) else divisor
                 period = math.gcd(period, factors[0] * change)
         return one.get(None, 0) - other.get(None, 0), period
 
     def _is_new_in_each_step(self, form: _Form, loop: Op) -> bool:
-        changing = [term for term in form if isinstance(term, int) or term in self.locals_of(loop)]
+        changing = [term for term in form if isinstance(term, int) or term in self.locals[loop]]
         counter = _counter(loop)
         return counter is not None and counter.dtype == int32 and changing == [counter] and form[counter] % 2 == 1
 
