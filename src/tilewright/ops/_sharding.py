@@ -74,7 +74,7 @@ def _norm_splits(call: Any) -> Iterator[Split]:
     vectors = {name: x for name in ("weight", "bias") if (x := getattr(call, name)) is not None}
     sums: Split = {f"d{name}": SUM for name in vectors}
     for axis in range(call.x.ndim - max((x.ndim for x in vectors.values()), default=1)):
-        yield dict.fromkeys(("x", "residual", "out", "total", "grad", "grad_total", "dx"), axis) | sums
+        yield dict.fromkeys(("x", "residual", "out", "total", "moments", "grad", "grad_total", "dx"), axis) | sums
 
 
 def _gelu_splits(call: Any) -> Iterator[Split]:

@@ -96,7 +96,7 @@ def _check_and_allocate(x: Array, weight: Array, bias: Array, eps: float, centre
     check("bias", bias, shape, FLOATS)
     if not eps >= 0:
         raise ValueError(f"`eps` must be 0 or more, not {eps}")
-    return empty(x, (math.prod(x.shape[: -len(shape)]), 1 + centres), sum_dtype(dtype_of(x)))
+    return empty(x, (*x.shape[: -len(shape)], 1 + centres), sum_dtype(dtype_of(x)))
 
 
 def _row_shape(x: Array, weight: Array, bias: Array) -> Any:
@@ -120,7 +120,7 @@ def _launch(
         )
         *arrays, moments = stacks
     else:
-        arrays = [as_matrix(each, width) for each in arrays]
+        arrays, moments = [as_matrix(each, width) for each in arrays], as_matrix(moments, moments.shape[-1])
     others = moments, _flat(weight), _flat(bias), np.float64(eps), moments.shape[-1] == 2
     launch_passes(norm_kernel, tiling_of(arrays[0], _WIDEST, _WIDEST), *arrays, *others)
 
@@ -214,7 +214,7 @@ def _norm_backward(
     if not (width := math.prod(_row_shape(x, weight, bias))):
         return
     x, grad, grad_total, dx = (as_matrix(array, width) for array in (x, grad, grad_total, dx))
-    tiling = tiling_of(x, _WIDEST, _BACKWARD_ELEMS, _BACKWARD_ELEMS)
+    tiling, moments = tiling_of(x, _WIDEST, _BACKWARD_ELEMS, _BACKWARD_ELEMS), as_matrix(moments, moments.shape[-1])
     inputs, pieces = (x, grad, moments, _flat(weight), moments.shape[1] == 2), tw.cdiv(width, tiling.width)
     wide = dtype_of(moments)
     slopes = None if tiling.is_whole else empty(x, (x.shape[0], 2), wide)
