@@ -134,3 +134,18 @@ Q = torch.zeros(1, 4, 4, 8)
 def test_a_wrong_argument_is_named(changes, error, message):
     with pytest.raises(error, match=message):
         ops.attention(**dict.fromkeys("qkv", Q) | changes)
+
+
+@pytest.mark.parametrize("low", [-1e9, torch.finfo(torch.float32).min])
+def test_a_huge_finite_score_hides_a_key(device, low):
+    q, k, v = random(device, 1, 200, 1, 64)
+
+    def pad(score, batch, head, q_idx, kv_idx):
+        return tw.where((kv_idx < 150) | (q_idx < 3), low, score)
+
+    out = ops.attention(q, k, v, score_mod=pad)
+    expected = functional.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k[:, 150:], v[:, 150:])))
+    torch.testing.assert_close(out[:, 3:], expected.transpose(1, 2)[:, 3:], atol=3e-3, rtol=0)
+    torch.testing.assert_close(out[:, 0], v.mean(1), atol=3e-3, rtol=0)
+    gradients = (torch.autograd.grad(x.square().sum(), (q, k, v)) for x in (out[:, 3:], expected[:, :, 3:]))
+    torch.testing.assert_close(*gradients, atol=3e-2, rtol=0)

@@ -33,7 +33,9 @@ class Scores:
     def weights(self, products: tw.Tile, log_sums: tw.Tile, past_end: bool) -> tw.Tile:
         scores, factor = self.pairs.scored(products, self.head, self.rows, self.columns)
         scores = self.tile.masked(self.pairs, scores, self.head, self.rows, self.columns, past_end)
-        return exp2(scores * factor - log_sums)
+        exponents = scores * factor - log_sums
+        # If a mask has made all of a row's scores huge, the rounding error of `log_sums` is huge too.
+        return exp2(exponents if self.pairs.rules.score_mod is None else tw.minimum(exponents, 0, propagate_nan=True))
 
     def gradient(self, products: tw.Tile, weights: tw.Tile, excess: tw.Tile) -> tw.Tile:
         """Of the products, but for the softmax's scale, which is left for the sums."""

@@ -123,7 +123,9 @@ class Pairs:
         scores, factor = self._capped(products)
         if self.rules.score_mod is None:
             return scores, factor * LOG2_E
-        return self._changed(scores * factor, head, rows, columns), LOG2_E
+        # A mask may be a huge number. Rounded by itself it cancels against the peak, and towards zero it stays finite.
+        changed = self._changed(scores * factor, head, rows, columns)
+        return tw.mul(changed, LOG2_E, rounding_mode=tw.RoundingMode.RZ), 1.0
 
     def slope(self, products: tw.Tile, head: Any, rows: tw.Tile, columns: tw.Tile) -> Any:
         """Of the final scores, against the scaled products."""

@@ -27,9 +27,9 @@ def keep_statistics(
 ) -> tuple[tw.Tile, tw.Tile]:
     """The logarithm is to the base 2, and is infinite where that makes the weights zero. The mean is negated."""
     rows, size = grads.shape
-    log_sums = own.load(lse, head, i, rows, 1)
+    log_sums = own.load(lse, head, i, rows, 1) * LOG2_E
     is_blind = (log_sums == -math.inf) | (positions(i, rows)[:, None] >= own.length)
-    log_sums = tw.where(is_blind, math.inf, log_sums * LOG2_E)
+    log_sums = tw.where(is_blind, math.inf, log_sums)
     offsets = -tw.sum(grads.astype(lse.dtype) * own.load(out, head, i, rows, size), 1, keepdims=True)
     if dlse is not None:
         offsets += own.load(dlse, head, i, rows, 1)
