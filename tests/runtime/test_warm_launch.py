@@ -183,9 +183,6 @@ def test_mixed_and_unsupported_devices_are_refused(mock, add):
         add[2](a, on_gpu(b, 1), c)
     with pytest.raises(ValueError, match="`c` is on cpu"):
         add[2](a, b, torch.zeros(256))
-    mock.current_streams[2] = 0
-    with pytest.raises(tw.TileUnsupportedFeatureError, match=r"A100 \(sm_80\)"):
-        add[2](*vectors(ordinal=2))
     assert mock["launch_count"] == 1
 
 

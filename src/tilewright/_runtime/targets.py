@@ -15,7 +15,7 @@ from tilewright._runtime.arrays import HOST, Place
 
 TARGET_VARIABLE = "TILEWRIGHT_TARGET"
 EMULATE = "emulate:"
-GPU_TARGETS = ("sm_90",)
+GPU_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
 #: The first uses all that this machine's processor has, and each of the others only one set of features.
 CPU_TARGETS = ("cpu", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:portable")
 TARGET_NAMES = ("interpreter", *CPU_TARGETS, *(EMULATE + name for name in GPU_TARGETS), *GPU_TARGETS)

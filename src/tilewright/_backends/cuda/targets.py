@@ -1,5 +1,7 @@
 """The tables of NVIDIA's GPUs. Fragment layouts follow the PTX ISA's sections on `mma` and `wgmma`."""
 
+from dataclasses import replace
+
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._backends.gpu.target import CopyEngine, MatrixUnit, Target
 from tilewright._ir import dtypes
@@ -49,7 +51,36 @@ _WGMMA = MatrixUnit(
     descriptor=_descriptor,
 )
 
+_MMA_SYNC_WITHOUT_FLOAT8 = replace(
+    _MMA_SYNC, accumulators={x: acc for x, acc in _MMA_SYNC.accumulators.items() if not x.name.startswith("float8")}
+)
+
+
+def _without_roles(name: str, multiprocessors: int, shared_kib: int, product_bytes_per_cycle: int) -> Target:
+    """The rate is that of the fastest card of its kind, with `mma.sync`."""
+    generation = int(name.removeprefix("sm_"))
+    return Target(
+        name=name,
+        architecture=name,
+        lanes=32,
+        multiprocessors=multiprocessors,
+        shared_bytes=shared_kib * 1024,
+        reserved_shared_bytes=1024,
+        special_functions_per_cycle=16,
+        product_bytes_per_cycle=product_bytes_per_cycle,
+        group_threads=128,
+        accumulator_registers={1: 192, 2: 192},
+        matrix_units=(_MMA_SYNC if generation >= 89 else _MMA_SYNC_WITHOUT_FLOAT8,),
+        matrix_moves=True,
+        matrix_stores=generation >= 90,
+        copies_asynchronously=True,
+    )
+
+
 TARGETS = {
+    "sm_80": _without_roles("sm_80", multiprocessors=108, shared_kib=163, product_bytes_per_cycle=2048),
+    "sm_86": _without_roles("sm_86", multiprocessors=84, shared_kib=99, product_bytes_per_cycle=1024),
+    "sm_89": _without_roles("sm_89", multiprocessors=128, shared_kib=99, product_bytes_per_cycle=1024),
     "sm_90": Target(
         name="sm_90",
         architecture="sm_90a",
@@ -64,9 +95,13 @@ TARGETS = {
         matrix_units=(_WGMMA, _MMA_SYNC),
         copy_engine=CopyEngine(largest_rank=5, largest_box_extent=256, multicasts=True),
         matrix_moves=True,
+        matrix_stores=True,
+        copies_asynchronously=True,
         group_threads=128,
         register_split={2: (40, 232), 3: (32, 160)},
         crowded_register_split={2: (24, 240)},
         wide_register_split={2: (72, 216), 3: (56, 152)},
     ),
+    "sm_100": _without_roles("sm_100", multiprocessors=148, shared_kib=227, product_bytes_per_cycle=2048),
+    "sm_120": _without_roles("sm_120", multiprocessors=170, shared_kib=99, product_bytes_per_cycle=1024),
 }

@@ -181,12 +181,13 @@ def _plan(function: Function, target: Target, threads: int, order: BlockOrder | 
         return placer.run(role)
 
     function = Rewriter().run(function)  # a copy, on which to mark the streams
-    has_loader = mark_streams(function, instructions(function), economy.streamed, target, remarks)
+    has_loader = target.has_roles and mark_streams(function, instructions(function), economy.streamed, target, remarks)
     facts = Accesses(function).facts
     axes = order_axes(function, lambda array: facts(array).unit_axis) if order and not has_loader else (0, 1, 2)
     choose_caching(function, axes[0])
     if not has_loader:
-        function = prefetch_loads(function, threads, target.multiprocessors, has_room=economy.streamed != "none")
+        can_stash = target.copies_asynchronously and economy.streamed != "none"
+        function = prefetch_loads(function, threads, target.multiprocessors, has_room=can_stash)
     loader = place(loader_program(function), target.group_threads)
     consumer = consumer_program(place(function, threads))
     _synchronise(consumer, threads, target)

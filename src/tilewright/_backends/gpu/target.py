@@ -1,7 +1,7 @@
 """What the GPU compiler knows of a target. The passes read this table and never ask for a vendor's name."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._ir import DType
@@ -52,20 +52,32 @@ class Target:
     #: Peak rates of a multiprocessor. The second is multiply-adds times the size of an operand's element.
     special_functions_per_cycle: int
     product_bytes_per_cycle: int
-    #: For each count of consumer groups, the largest asynchronous accumulator that leaves a thread room to work.
-    accumulator_registers: Mapping[int, int]
-    #: The same for one instruction, which must fit the registers that a thread has before the groups trade any.
-    instruction_registers: Mapping[int, int]
-    #: In order of preference.
-    matrix_units: tuple[MatrixUnit, ...]
-    copy_engine: CopyEngine | None
-    #: Whether a warp can move 8x8 matrices between registers and shared memory.
-    matrix_moves: bool
-    #: Threads that issue an asynchronous product together, and that can trade registers as one.
+    #: Threads that issue an asynchronous product together, and that can trade registers as one. Elsewhere it is only
+    #: the unit of the hint `num_warp_groups`.
     group_threads: int
+    #: For each count of groups, the largest accumulators that leave a thread room to work.
+    accumulator_registers: Mapping[int, int]
+    #: In order of preference.
+    matrix_units: tuple[MatrixUnit, ...] = ()
+    #: Whether a warp can read 8x8 matrices from shared memory, and whether it can also write them.
+    matrix_moves: bool = False
+    matrix_stores: bool = False
+    #: Whether a thread can copy from global to shared memory with no register in between, and wait for that later.
+    copies_asynchronously: bool = False
+
+    # ---- Only for targets with roles
+
+    copy_engine: CopyEngine | None = None
+    #: As `accumulator_registers`, for one asynchronous instruction. It must fit before the groups trade any registers.
+    instruction_registers: Mapping[int, int] = field(default_factory=dict)
     #: For each count of consumer groups that needs it, the registers per thread of the loader and of a consumer.
-    register_split: Mapping[int, tuple[int, int]]
+    register_split: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     #: The same if the loader is a whole group that works on tiles.
-    wide_register_split: Mapping[int, tuple[int, int]]
+    wide_register_split: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     #: For consumers whose products take all the registers that they can get. The loader may then spill.
-    crowded_register_split: Mapping[int, tuple[int, int]]
+    crowded_register_split: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def has_roles(self) -> bool:
+        """Whether a loader runs ahead of the other threads. If not, each thread starts its own loads early."""
+        return self.copy_engine is not None

@@ -57,7 +57,7 @@ def write_buffer(
     out: Emitter, registers: Registers, layout: Layout, buffer: InShared, address: str, corner: Shape = ()
 ) -> None:
     once = is_first_copy(layout)
-    if not any(corner) and (matrices := _matrix_move(out, layout, buffer)):
+    if out.plan.target.matrix_stores and not any(corner) and (matrices := _matrix_move(out, layout, buffer)):
         suffix, count, position = matrices
         with out.code.loop("r", layout.count, count):
             out.code.line(f"u32 words[4]; pack_words<{count}>(words, &{registers('r')});")

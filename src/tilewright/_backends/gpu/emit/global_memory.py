@@ -61,7 +61,7 @@ def write(out: Emitter, op: Op) -> None:
 
 @prints("sync")
 def sync(out: Emitter, op: Op) -> None:
-    if out.plan.memory.staging_buffers:
+    if out.plan.memory.staging_buffers and out.plan.target.copy_engine:
         out.code.line("tensor_store_wait<0>();")
         out.code.line("fence_async();")
     out.sync()

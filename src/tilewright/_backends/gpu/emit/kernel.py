@@ -121,5 +121,5 @@ def _loader(out: Emitter) -> None:
 def _consumer(out: Emitter) -> None:
     with token(out):
         run_blocks(out, out.plan.consumer)
-    if out.plan.memory.staging_buffers:
+    if out.plan.memory.staging_buffers and out.plan.target.copy_engine:
         out.code.line("tensor_store_wait_read<0>();  // shared memory goes with the block")

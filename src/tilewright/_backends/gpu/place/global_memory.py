@@ -74,7 +74,7 @@ def _store_product(placer: Placer, op: Op, layout: Layout) -> Sequence[Value]:
     if isinstance(staging, Staging):
         placer.remarks.taken(op, f"{op.kind} goes through shared memory and the copy engine")
         return _direct(placer, op, layout, _operands(placer, op, layout), staging=staging)
-    if op.kind == "store":
+    if op.kind == "store" and placer.target.copy_engine:
         placer.remarks.declined(op, f"store cannot use the copy engine: {staging}")
     if not (placer.stage_stores and (restaging := plan_restaging(*facts))):
         return _direct(placer, op, layout, _operands(placer, op, layout))
