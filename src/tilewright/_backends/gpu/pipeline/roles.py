@@ -106,7 +106,9 @@ def _choose_streams(
         stream = plan_boxes(op, accesses, target)
         is_large = op in operands or op.result.size * op.result.dtype.itemsize >= _FEWEST_COPIED_BYTES
         if isinstance(stream, str) and op in in_loops and is_large:
-            stream = plan_runs(op, accesses) or stream
+            if (by_threads := plan_runs(op, accesses)) and by_threads.is_loose and target.copy_engine:
+                remarks.declined(op, f"{op.kind} cannot run ahead on the copy engine: {stream}")
+            stream = by_threads or stream
         if not accesses.is_read_only(op):
             stream = "the kernel may also write this memory"
         elif op in out_of_reach:
