@@ -8,7 +8,7 @@ from dataclasses import astuple, replace
 from tilewright._backends.cpu import instructions
 from tilewright._backends.cpu.processors import Processor, host, processor
 from tilewright._ir.dtypes import float32, int32
-from tilewright._runtime.targets import backend
+from tilewright._runtime.registry import backend
 
 
 def _dot_of_bfloat16(a, b, sums):

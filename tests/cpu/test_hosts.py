@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16
 
 import tilewright as tw
 from tilewright._backends.cpu.processors import Processor
-from tilewright._runtime.targets import backend
+from tilewright._runtime.registry import backend
 
 NEHALEM = "64bit cmov cx8 cx16 crc32 fxsr mmx popcnt sahf sse sse2 sse3 ssse3 sse4.1 sse4.2"
 IVY_BRIDGE = f"{NEHALEM} aes avx f16c fsgsbase pclmul rdrnd xsave xsaveopt"

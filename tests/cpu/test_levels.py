@@ -13,7 +13,8 @@ from random_programs.outcomes import attempt
 import tilewright as tw
 from tilewright._backends.cpu.llvm import toolchain
 from tilewright._backends.cpu.processors import processor
-from tilewright._runtime.targets import CPU_TARGETS, backend, target_status
+from tilewright._runtime.registry import CPU_TARGETS, backend
+from tilewright._runtime.targets import target_status
 
 Int = tw.Constant[int]
 on_every_level = pytest.mark.parametrize("target", CPU_TARGETS[1:], indirect=True)

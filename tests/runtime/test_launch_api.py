@@ -15,7 +15,8 @@ import pytest
 from sample_kernels import add, axpb, copy_2d, matmul, number_blocks, vectors
 
 import tilewright as tw
-from tilewright._runtime.targets import TARGET_NAMES, target_statuses
+from tilewright._runtime.registry import BUILT_IN
+from tilewright._runtime.targets import target_statuses
 
 
 def cover(extra, c, TILE):
@@ -231,7 +232,7 @@ def test_unknown_and_mismatched_targets_are_refused(monkeypatch):
 def test_each_target_says_whether_it_works(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     statuses = {status.name: status for status in target_statuses()}
-    assert tuple(statuses) == TARGET_NAMES
+    assert list(statuses)[: len(BUILT_IN)] == list(BUILT_IN)
     assert statuses["interpreter"].works
     assert not statuses["emulate:sm_90"].works
     assert "CXX" in statuses["emulate:sm_90"].detail

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
+from tilewright._backends.arrays import HOST, Place
 from tilewright._backends.cuda import driver
-from tilewright._runtime.arrays import HOST, Place, library_of
+from tilewright._runtime.arrays import library_of
 from tilewright._tuning.comparison import difference, tolerance
 from tilewright._tuning.memory import Memory, preserved, undone
 

@@ -9,9 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from tilewright._analysis.devices import Profile
+from tilewright._backends.arrays import HOST
 from tilewright._backends.base import Argument, ArrayArgument, Grid
-from tilewright._backends.cuda import driver
 from tilewright._backends.cuda.targets import TARGETS
+from tilewright._backends.devices import Rows
 from tilewright._backends.gpu.compiler import plan_program
 from tilewright._backends.gpu.plan import Plan
 from tilewright._backends.gpu.target import Target
@@ -19,10 +20,11 @@ from tilewright._backends.interpreter.memory import host_view
 from tilewright._ir import Function, Op
 from tilewright._ir.numerics import Elements
 from tilewright._runtime.arguments import ArrayUse, Call
-from tilewright._runtime.arrays import HOST, NOWHERE
+from tilewright._runtime.arrays import NOWHERE
 from tilewright._runtime.build import collector_paused
 from tilewright._runtime.grids import GridLike, check_grid, grid_tuple
 from tilewright._runtime.kernel import kernel as Kernel
+from tilewright._runtime.registry import driver_for
 
 #: For a device that has no back end, this one plans within that device's capacities.
 STAND_IN = "sm_90"
@@ -53,11 +55,12 @@ class KnownArray:
             return None
         if self.use.place == HOST:
             return host_view(ArrayArgument(self.lowest_address, (size_bytes // dtype.itemsize,), (1,)), dtype)
+        driver = driver_for(self.use.place.kind)
         if size_bytes > _MOST_FETCHED_BYTES or driver.is_capturing(self.call.stream):
             return None
         copy = np.empty(size_bytes // dtype.itemsize, dtype.numpy)
-        with driver.on_device(self.call.device):
-            driver.copy_rows((copy.ctypes.data, 0), (self.lowest_address, 0), size_bytes, 1, self.call.stream)
+        to, source = Rows(copy.ctypes.data, 0, on_host=True), Rows(self.lowest_address, 0, on_host=False)
+        driver.copy(to, source, size_bytes, 1, self.call.device, self.call.stream)
         driver.synchronize(self.call.device, self.call.stream)
         return copy
 

@@ -1,10 +1,15 @@
 """What the runtime asks of a back end."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
+from tilewright._backends.devices import Device, Driver
 from tilewright._ir import Function
+
+#: Goes up with any change, here or in the IR, that an outside back end could not ignore.
+PROTOCOL_VERSION = 1
 
 Grid = tuple[int, int, int]
 
@@ -92,11 +97,48 @@ class BindingLauncher(Protocol):
         """
 
 
-class Backend(Protocol):
+class Backend(ABC):
+    """Compiles and launches for one target, whose name it is made with. Making one must not touch the hardware."""
+
+    #: The `PROTOCOL_VERSION` that an outside back end was written for, as a literal.
+    protocol: int
+    #: Speaks for the devices whose arrays it takes. None if it takes only host arrays.
+    driver: Driver | None = None
+    takes_host_arrays = True
+    #: Whether artifacts are kept, in memory and on disk.
+    is_cached = True
+    #: If not, the tuner tries only one of the configurations that differ in nothing but hints.
+    uses_hints = True
+    #: If not, `tw.guard` does not race it against a reference.
+    is_for_speed = True
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+
+    @abstractmethod
     def fingerprint(self) -> str:
-        """Everything outside Tilewright's own source that affects `compile`: the target, the tool versions."""
+        """Everything outside Tilewright's own source that affects `compile`, such as the versions of tools."""
 
+    @abstractmethod
     def compile(self, function: Function) -> Artifact:
-        """Takes the front end's IR, runs whichever passes it wants on a copy, and needs no device."""
+        """Takes the front end's IR, which it must not change, and needs no device."""
 
-    def load(self, function: Function, artifact: Artifact, device: int) -> Launcher: ...
+    @abstractmethod
+    def load(self, function: Function, artifact: Artifact, device: int) -> Launcher:
+        """Makes a compiled kernel ready to run on the device with that ordinal, which is 0 for host arrays."""
+
+    @abstractmethod
+    def status(self) -> str:
+        """What it runs on here, for `tilewright info`. If it cannot run, its error says what is missing."""
+
+    def runs_on(self, device: Device) -> bool:
+        """Whether its code runs on that device of its driver's."""
+        return device.target == self.target
+
+    def limited(self, device: Device) -> Device:
+        """What `tw.device` reports when this target is requested on a device whose default is another."""
+        return replace(device, target=self.target)
+
+    def device_for_host_arrays(self) -> Device | None:
+        """What `tw.device` reports for host arrays under this target, if that is not the CPU."""
+        return None

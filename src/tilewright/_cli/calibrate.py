@@ -52,15 +52,12 @@ def _title_of(gpu: int) -> str:
     """Gives up unless kernels can run on it."""
     from tilewright._analysis.profiles import profile_names
     from tilewright._backends.cuda import driver, nvrtc
-    from tilewright._runtime.targets import GPU_TARGETS
 
     try:
         if gpu >= (count := driver.device_count()):
             raise TileError(f"there is no GPU {gpu}, as this machine has {count}")
-        if (device := driver.properties(gpu)).target not in GPU_TARGETS:
-            raise TileError(
-                f"the probes run only on {', '.join(GPU_TARGETS)}, and GPU {gpu} is an {device.name} ({device.target})"
-            )
+        if (device := driver.properties(gpu)).target != "sm_90":
+            raise TileError(f"the probes run only on sm_90, and GPU {gpu} is an {device.name} ({device.target})")
         nvrtc.library_path()
     except TileError as error:
         give_up(f"cannot calibrate a GPU: {error.message}\nThese profiles need none: {', '.join(profile_names())}")

@@ -8,7 +8,7 @@ from tilewright._analysis.devices import Profile
 from tilewright._analysis.profiles import local_profile, named_profile
 from tilewright._backends.cuda import driver
 from tilewright._errors import TileError
-from tilewright._language.checks import find_dtype
+from tilewright._ir.dtypes import find_dtype
 from tilewright._language.records import fields_of, is_record, make_record
 from tilewright._runtime.arrays import library_of
 from tilewright._runtime.descriptions import ArrayDescription

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tilewright._analysis.launches import Launch, plan_launch, target_for
 from tilewright._analysis.pricing import neighbouring_hints, predict
 from tilewright._analysis.timing import Prediction
+from tilewright._backends.arrays import Array
 from tilewright._backends.gpu.compiler import plan_program
 from tilewright._errors import TileError
 from tilewright._explain.findings import is_uncoalesced
@@ -18,7 +19,6 @@ from tilewright._ir import VECTOR_BYTES, DType, Op, Value, dtypes
 from tilewright._ir.ops import ACCESSES, accessed_tile
 from tilewright._language import ConstantAnnotation
 from tilewright._passes.rewrite import Rewriter
-from tilewright._runtime.arrays import Array
 from tilewright._runtime.descriptions import ArrayDescription
 from tilewright._runtime.grids import GridLike
 

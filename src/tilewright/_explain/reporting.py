@@ -18,7 +18,7 @@ from tilewright._explain.pictures import pictures
 from tilewright._explain.subjects import Subject
 from tilewright._explain.timelines import timeline
 from tilewright._language import ConstantAnnotation
-from tilewright._runtime.targets import GPU_TARGETS
+from tilewright._runtime.registry import NVIDIA_TARGETS
 
 _MOST_OF_IT = 0.8
 
@@ -125,7 +125,7 @@ def _traffic(prediction: Prediction, position: int, arrays: Sequence[KnownArray]
 def _assumptions(subject: Subject) -> Iterator[str]:
     profile, study = subject.prediction.profile, subject.prediction.study
     yield "The arrays are not in L2 when the kernel starts, and the launch is part of a graph."
-    if profile.target not in GPU_TARGETS:
+    if profile.target not in NVIDIA_TARGETS:
         yield (
             f"There is no back end for {profile.target}. This is the plan for {STAND_IN}, within the capacities of the "
             f"{profile.title} and at its rates, so it is a rough guide."

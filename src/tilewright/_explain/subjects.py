@@ -12,6 +12,7 @@ from tilewright._analysis.registers import estimate_registers
 from tilewright._analysis.timing import Prediction, Study
 from tilewright._backends.base import Artifact
 from tilewright._backends.cuda import nvrtc
+from tilewright._backends.devices import Device
 from tilewright._errors import TileError
 from tilewright._explain.arguments import as_description, choose_profile, map_leaves
 from tilewright._language import ConstantAnnotation
@@ -19,10 +20,9 @@ from tilewright._runtime.arrays import library_of
 from tilewright._runtime.build import artifact_for, collector_paused
 from tilewright._runtime.descriptions import ArrayDescription, Rehearsal, rehearsal
 from tilewright._runtime.grids import GridLike
-from tilewright._runtime.host import Device
 from tilewright._runtime.kernel import LAUNCHABLE, KernelFamily, _check_call
 from tilewright._runtime.kernel import kernel as Kernel
-from tilewright._runtime.targets import GPU_TARGETS
+from tilewright._runtime.registry import NVIDIA_TARGETS
 
 #: A kernel, a grid and the arguments.
 NotedLaunch = tuple[Kernel, tuple[int, ...], tuple[Any, ...]]
@@ -92,6 +92,6 @@ def _models_pick(launcher: Callable[..., None], args: Sequence[Any], profile: Pr
 
 def _can_build(profile: Profile) -> bool:
     try:
-        return profile.target in GPU_TARGETS and bool(nvrtc.library_path())
+        return profile.target in NVIDIA_TARGETS and bool(nvrtc.library_path())
     except TileError:
         return False

@@ -17,7 +17,8 @@ from tilewright._frontend.guards import host
 from tilewright._frontend.library import LIBRARY, Partial, make_scalar, on_constants
 from tilewright._frontend.statements import Context, inline
 from tilewright._frontend.trees import Keywords, Scope
-from tilewright._language.checks import describe, find_dtype
+from tilewright._ir.dtypes import find_dtype
+from tilewright._language.checks import describe
 from tilewright._language.context import OPS, builder
 from tilewright._language.declarations import DECLARED
 from tilewright._language.records import is_ours, is_record_class

@@ -18,8 +18,9 @@ from tilewright._frontend.limits import counts
 from tilewright._frontend.members import as_key, special_method
 from tilewright._frontend.trees import Keywords
 from tilewright._ir import DType, dtypes
+from tilewright._ir.dtypes import find_dtype
 from tilewright._language import Array, Tile
-from tilewright._language.checks import constant, describe, find_dtype
+from tilewright._language.checks import constant, describe
 from tilewright._language.constants import fold
 from tilewright._language.context import call
 from tilewright._language.promotion import as_term, as_value, is_loose

@@ -107,3 +107,16 @@ uint4 = DType("uint4", 4, "uint", np.dtype(ml_dtypes.uint4), is_restricted=True)
 BY_NAME = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
 #: A dtype that borrows the NumPy type of an earlier one is not here.
 BY_NUMPY = {dtype.numpy: dtype for dtype in reversed(BY_NAME.values())}
+
+
+def find_dtype(x: object) -> DType | None:
+    if isinstance(x, DType):
+        return x
+    if isinstance(x, np.dtype):
+        return BY_NUMPY.get(x)
+    if isinstance(x, type) and issubclass(x, np.generic):
+        return next((dtype for known, dtype in BY_NUMPY.items() if known.type is x), None)
+    if type(x).__module__ == "torch" and type(x).__name__ == "dtype":
+        name = str(x).removeprefix("torch.")
+        return bool_ if name == "bool" else BY_NAME.get(name)
+    return None

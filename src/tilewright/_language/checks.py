@@ -44,7 +44,7 @@ def constant(x: Any) -> Any:
     """The Python number that a typed constant scalar holds; anything else as it is."""
     if isinstance(x, Tile) and not x.shape and x._value.constant is not None:
         return x._value.constant
-    return numerics.to_number(np.asarray(x)) if isinstance(x, np.generic) and find_dtype(x.dtype) else x
+    return numerics.to_number(np.asarray(x)) if isinstance(x, np.generic) and dtypes.find_dtype(x.dtype) else x
 
 
 def constant_int(x: object, what: str) -> int:
@@ -96,21 +96,8 @@ def as_array(x: object) -> Array:
     return x
 
 
-def find_dtype(x: object) -> DType | None:
-    if isinstance(x, DType):
-        return x
-    if isinstance(x, np.dtype):
-        return dtypes.BY_NUMPY.get(x)
-    if isinstance(x, type) and issubclass(x, np.generic):
-        return next((dtype for known, dtype in dtypes.BY_NUMPY.items() if known.type is x), None)
-    if type(x).__module__ == "torch" and type(x).__name__ == "dtype":
-        name = str(x).removeprefix("torch.")
-        return dtypes.bool_ if name == "bool" else dtypes.BY_NAME.get(name)
-    return None
-
-
 def as_dtype(x: object) -> DType:
-    if dtype := find_dtype(x):
+    if dtype := dtypes.find_dtype(x):
         return dtype
     raise TileTypeError(f"expected a dtype such as tw.float32, but got {describe(x)}")
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args
 
-from tilewright._ir.dtypes import DType, int32, int64
-from tilewright._language.checks import find_dtype
+from tilewright._ir.dtypes import DType, find_dtype, int32, int64
 
 __all__ = ["ArrayAnnotation", "Constant", "ConstantAnnotation", "IndexedWithInt64", "ListAnnotation", "ScalarInt64"]
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from tilewright._errors import TileTypeError, TileValueError
 from tilewright._ir import DType, Shape, Value, dtypes, numerics
+from tilewright._ir.dtypes import find_dtype
 from tilewright._ir.numerics import Number
-from tilewright._language.checks import constant, describe, find_dtype
+from tilewright._language.checks import constant, describe
 from tilewright._language.context import builder
 from tilewright._language.values import Array, Tile
 

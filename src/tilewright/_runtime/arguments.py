@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewright._backends.arrays import HOST, Array, Library, Place, to_dtype
 from tilewright._backends.base import Argument
 from tilewright._frontend import ArraySpec, ConstantSpec, RecordSpec, ScalarSpec
 from tilewright._ir import DType
@@ -13,9 +14,10 @@ from tilewright._language import ArrayAnnotation, ConstantAnnotation, ListAnnota
 from tilewright._language.parameters import ScalarAnnotation
 from tilewright._language.records import fields_of, is_record
 from tilewright._runtime.annotations import Items, Note, field_notes
-from tilewright._runtime.arrays import HOST, NOWHERE, Array, Library, Place, library_of, to_dtype
+from tilewright._runtime.arrays import NOWHERE, library_of
 from tilewright._runtime.constants import as_constant, constant_key
 from tilewright._runtime.facts import Span, alias_groups, joint_groups, list_type, span_of, specialise
+from tilewright._runtime.registry import driver_for
 
 _PLAIN_ARRAY = ArrayAnnotation()
 _REFUSALS = (TypeError, ValueError, OverflowError)
@@ -59,8 +61,8 @@ class Call:
         self.place = _common_place([(name, place) for name, place in places.items() if place != NOWHERE])
         self.device = (self.place or HOST).ordinal or 0
         self.current_stream: Callable[[int], int] = _default_stream
-        if self.place and self.place.kind == "cuda":
-            getters = (library.stream_getter(value) for _, library, value in found)
+        if self.place not in (None, HOST):
+            getters = (library.stream_getter(value) for name, library, value in found if name not in self.described)
             self.current_stream = next(filter(None, getters), _default_stream)
         self.stream = self.current_stream(self.device) if stream is None else stream
 
@@ -228,8 +230,11 @@ def _common_place(places: list[tuple[str, Place]]) -> Place | None:
         return None
     first_name, first = next((entry for entry in places if entry[1].ordinal is not None), places[0])
     for name, place in places:
-        if place.kind not in ("cpu", "cuda"):
-            raise ValueError(f"argument `{name}` is on {place}, and kernels run only on the CPU and on CUDA devices")
+        try:
+            if place != HOST:
+                driver_for(place.kind)
+        except ValueError as error:
+            raise ValueError(f"argument `{name}` is on {place}, and {error}") from None
         if place.kind != first.kind or place.ordinal not in (first.ordinal, None):
             raise ValueError(f"argument `{name}` is on {place}, but `{first_name}` is on {first}: use one device")
     return first

@@ -3,29 +3,18 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from tilewright._backends.cuda import driver
+from tilewright._backends.arrays import HOST, Array, Library, Place, row_major, strides_in_elements, to_dtype
 from tilewright._ir import DType, Shape
 from tilewright._ir.dtypes import BY_NAME
-from tilewright._language.checks import find_dtype
 from tilewright._runtime import dlpack
+from tilewright._runtime.registry import driver_for, drivers
 
-
-class Place(NamedTuple):
-    kind: str
-    #: None for the host, and for an empty array that does not say which GPU it is on.
-    ordinal: int | None = None
-
-    def __str__(self) -> str:
-        return self.kind if self.ordinal is None else f"{self.kind}:{self.ordinal}"
-
-
-HOST, NOWHERE = Place("cpu"), Place("nowhere")
+NOWHERE = Place("nowhere")
 
 
 class Described:
@@ -34,39 +23,6 @@ class Described:
     shape: Shape
     strides: tuple[int, ...]
     dtype: DType
-
-
-class Array(NamedTuple):
-    address: int
-    shape: Shape
-    #: In elements.
-    strides: tuple[int, ...]
-    dtype: DType
-    writable: bool = True
-    #: Whatever must stay alive while `address` is in use.
-    owner: object = None
-
-
-class Library:
-    """One kind of array."""
-
-    #: For the warm path, expressions over an array `{0}`: all of it but the address that a launch depends on, and the
-    #: address. Empty if this library has no cheap way to say.
-    layout_source = address_source = ""
-
-    def place(self, array: Any) -> Place:
-        raise NotImplementedError
-
-    def read(self, array: Any, stream: int) -> Array:
-        """Describes an array that is about to be used on `stream`."""
-        raise NotImplementedError
-
-    def stream_getter(self, array: Any) -> Callable[[int], int] | None:
-        """A function from a GPU's ordinal to the stream that is current, if the library has such a notion."""
-        return None
-
-    def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
-        raise TypeError(f"`like` must be a NumPy, PyTorch or CuPy array, not {type(like).__name__}")
 
 
 class _NumPy(Library):
@@ -79,7 +35,7 @@ class _NumPy(Library):
 
     def read(self, array: Any, stream: int) -> Array:
         dtype = to_dtype(array.dtype)
-        strides = _in_elements(array.shape, array.strides, dtype)
+        strides = strides_in_elements(array.shape, array.strides, dtype)
         return Array(array.ctypes.data, array.shape, strides, dtype, array.flags.writeable)
 
     def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
@@ -90,12 +46,20 @@ class _NumPy(Library):
 
 
 class _Torch(Library):
-    layout_source = "{0}.shape, {0}.stride(), {0}.dtype, {0}.get_device(), {0}.is_neg()"
     address_source = "{0}.data_ptr()"
+
+    @property
+    def layout_source(self) -> str:  # type: ignore[override]
+        # The ordinal is cheaper to read, and is enough unless a vendor has added a type of device to PyTorch's own.
+        is_extended = sys.modules["torch"]._C._get_privateuse1_backend_name() != "privateuseone"
+        return "{0}.shape, {0}.stride(), {0}.dtype, {0}.is_neg(), {0}." + ("device" if is_extended else "get_device()")
 
     def place(self, array: Any) -> Place:
         device = array.device
-        return HOST if device.type == "cpu" else Place(device.type, device.index)
+        if (name := device.type) == "cpu":
+            return HOST
+        # The builds for ROCm keep the name "cuda".
+        return Place("hip" if name == "cuda" and sys.modules["torch"].version.hip else name, device.index)
 
     def read(self, array: Any, stream: int) -> Array:
         if array.layout != sys.modules["torch"].strided or array.is_nested:
@@ -104,9 +68,8 @@ class _Torch(Library):
             raise ValueError("its memory holds its values negated: pass `.resolve_neg()` of it")
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), to_dtype(array.dtype))
 
-    def stream_getter(self, array: Any) -> Callable[[int], int]:
-        getter: Callable[[int], int] = sys.modules["torch"]._C._cuda_getCurrentRawStream
-        return getter
+    def stream_getter(self, array: Any) -> Callable[[int], int] | None:
+        return driver_for(self.place(array).kind).torch_stream_getter()
 
     def empty(self, shape: Shape, dtype: DType, like: Any) -> Any:
         torch = sys.modules["torch"]
@@ -120,11 +83,11 @@ class _CuPy(Library):
     address_source = "{0}.data.ptr"
 
     def place(self, array: Any) -> Place:
-        return Place("cuda", array.data.device_id)
+        return Place("hip" if sys.modules["cupy"].cuda.runtime.is_hip else "cuda", array.data.device_id)
 
     def read(self, array: Any, stream: int) -> Array:
         dtype = to_dtype(array.dtype)
-        return Array(array.data.ptr, array.shape, _in_elements(array.shape, array.strides, dtype), dtype)
+        return Array(array.data.ptr, array.shape, strides_in_elements(array.shape, array.strides, dtype), dtype)
 
     def stream_getter(self, array: Any) -> Callable[[int], int]:
         current = sys.modules["cupy"].cuda.get_current_stream
@@ -143,7 +106,8 @@ class _DLPack(Library):
 
     def read(self, array: Any, stream: int) -> Array:
         # The producer orders its pending work before the stream that it is given.
-        options = {"stream": stream or driver.LEGACY_STREAM} if self.place(array).kind == "cuda" else {}
+        named = None if (place := self.place(array)) == HOST else driver_for(place.kind).dlpack_stream(stream)
+        options = {} if named is None else {"stream": named}
         try:
             capsule = array.__dlpack__(**options, max_version=(1, 0))
         except TypeError:
@@ -154,27 +118,6 @@ class _DLPack(Library):
         return Array(
             address, shape, strides or row_major(shape), named_dtype(dtype_name), writable and not immutable, capsule
         )
-
-
-class _CudaArrayInterface(Library):
-    def place(self, array: Any) -> Place:
-        address = array.__cuda_array_interface__["data"][0]
-        return Place("cuda", driver.device_of(address) if address else None)
-
-    def read(self, array: Any, stream: int) -> Array:
-        interface = array.__cuda_array_interface__
-        if interface.get("mask") is not None:
-            raise TypeError("it has a mask, which kernels cannot see")
-        (address, read_only), shape = interface["data"], tuple(interface["shape"])
-        dtype = to_dtype(np.dtype(interface["typestr"]))
-        strides = _in_elements(shape, interface["strides"], dtype) if interface.get("strides") else row_major(shape)
-        if address and (producer := interface.get("stream")):
-            driver.wait_for(driver.device_of(address), stream, producer)
-        return Array(address, shape, strides, dtype, not read_only)
-
-    def stream_getter(self, array: Any) -> Callable[[int], int] | None:
-        stream = array.__cuda_array_interface__.get("stream")
-        return (lambda device: stream) if stream else None
 
 
 class _Descriptions(Library):
@@ -192,8 +135,7 @@ class _Descriptions(Library):
         return type(like)(shape, dtype)
 
 
-_NUMPY, _TORCH, _CUPY, _DLPACK, _CUDA_INTERFACE = _NumPy(), _Torch(), _CuPy(), _DLPack(), _CudaArrayInterface()
-_DESCRIPTIONS = _Descriptions()
+_NUMPY, _TORCH, _CUPY, _DLPACK, _DESCRIPTIONS = _NumPy(), _Torch(), _CuPy(), _DLPack(), _Descriptions()
 
 
 def library_of(value: object) -> Library | None:
@@ -208,35 +150,15 @@ def library_of(value: object) -> Library | None:
         return None
     if isinstance(value, Described):
         return _DESCRIPTIONS
-    if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__"):
-        return _DLPACK
-    return _CUDA_INTERFACE if hasattr(value, "__cuda_array_interface__") else None
-
-
-@cache
-def to_dtype(dtype: object) -> DType:
-    """Takes one of Tilewright's, NumPy's or PyTorch's dtypes."""
-    if found := find_dtype(dtype):
-        return found
-    if isinstance(dtype, np.dtype) and not dtype.isnative:
-        raise TypeError(f"the dtype {dtype} is not in this machine's byte order")
-    if isinstance(dtype, np.dtype) or type(dtype).__module__ == "torch":
-        raise TypeError(f"kernels do not support the dtype {str(dtype).removeprefix('torch.')}")
-    raise TypeError(f"{dtype!r} is not a dtype of Tilewright, NumPy or PyTorch that kernels support")
+    # Asking the drivers imports them, which a tuple or a record should not cause.
+    if hasattr(value, "shape") or hasattr(value, "__cuda_array_interface__"):
+        for driver in drivers():
+            if driver.arrays and driver.arrays.owns(value):
+                return driver.arrays
+    return _DLPACK if hasattr(value, "__dlpack__") and hasattr(value, "__dlpack_device__") else None
 
 
 def named_dtype(name: str) -> DType:
     if dtype := BY_NAME.get("bool_" if name == "bool" else name):
         return dtype
     raise TypeError(f"kernels do not support the dtype {name}")
-
-
-def row_major(shape: Shape) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _in_elements(shape: Shape, byte_strides: Sequence[int], dtype: DType) -> tuple[int, ...]:
-    size = dtype.itemsize
-    if all(shape) and any(extent > 1 and stride % size for extent, stride in zip(shape, byte_strides, strict=True)):
-        raise ValueError(f"its strides of {tuple(byte_strides)} bytes are not whole {dtype} elements: pass a copy")
-    return tuple(stride // size for stride in byte_strides)

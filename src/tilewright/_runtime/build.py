@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from tilewright._backends.base import Artifact, Launcher
 from tilewright._ir import Function
 from tilewright._runtime.cache import cache_key, read_artifact, write_artifact
-from tilewright._runtime.targets import backend
+from tilewright._runtime.registry import backend
 from tilewright._runtime.timeout import compile_in_time
 
 _artifacts: dict[str, Artifact] = {}
@@ -34,13 +34,13 @@ def collector_paused() -> Iterator[None]:
 
 
 def artifact_for(function: Function, target: str) -> Artifact:
-    if target == "interpreter":
+    if not backend(target).is_cached:
         return backend(target).compile(function)
     return _cached_artifact(function, target, _key(function, target))
 
 
 def launcher_for(function: Function, target: str, device: int) -> Launcher:
-    if target == "interpreter":
+    if not backend(target).is_cached:
         return backend(target).load(function, artifact_for(function, target), device)
     key = _key(function, target)
     if (launcher := _launchers.get((key, device))) is None:

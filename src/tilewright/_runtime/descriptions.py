@@ -10,8 +10,9 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
+from tilewright._backends.arrays import row_major, to_dtype
 from tilewright._ir import Shape
-from tilewright._runtime.arrays import Described, named_dtype, row_major, to_dtype
+from tilewright._runtime.arrays import Described, named_dtype
 
 
 class ArrayDescription(Described):

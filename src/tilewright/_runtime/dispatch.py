@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from tilewright._backends.arrays import HOST
 from tilewright._backends.base import BoundLauncher
 from tilewright._frontend import ConstantSpec, Guard
 from tilewright._ir import VECTOR_BYTES, DType
 from tilewright._runtime.arguments import Call
-from tilewright._runtime.arrays import HOST
 from tilewright._runtime.constants import constant_key
 from tilewright._runtime.facts import alias_groups
 from tilewright._runtime.grids import grid_tuple

@@ -5,12 +5,12 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
+from tilewright._backends.arrays import Array
 from tilewright._backends.base import ArrayArgument, byte_range
 from tilewright._ir import VECTOR_BYTES, ArrayFacts, ArrayType, DType, ListType, Shape
 from tilewright._ir.arrays import has_no_repeats
 from tilewright._ir.dtypes import int64
 from tilewright._language import ArrayAnnotation
-from tilewright._runtime.arrays import Array
 
 INT32_MAX = 2**31 - 1
 #: A list is compiled for the first of these lengths that it does not exceed.

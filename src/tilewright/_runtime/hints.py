@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from types import GenericAlias
 
-from tilewright._runtime.targets import EMULATE
+from tilewright._runtime.registry import EMULATE, target_names
 
 _TARGET_NAME = re.compile(r"sm_\d+|gfx[0-9a-f]+|interpreter|cpu|opencl")
 _ALLOWED = {
@@ -28,7 +28,7 @@ class ByTarget:
 
     def __init__(self, *, default: int | None = None, **value_by_target: int | None) -> None:
         for name in value_by_target:
-            if not _TARGET_NAME.fullmatch(name):
+            if not _TARGET_NAME.fullmatch(name) and all(each.partition(":")[0] != name for each in target_names()):
                 raise ValueError(f"ByTarget takes `default` and names of targets such as `sm_90`, not `{name}`")
         self._values = {**value_by_target, "default": default}
 

@@ -1,60 +1,44 @@
 """What host code needs around a launch, whichever library and device hold its arrays."""
 
-import os
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, SupportsIndex, cast
 
+from tilewright._backends.arrays import HOST, Library, Place, to_dtype
 from tilewright._backends.cpu.threads import allowed_cores, thread_count
-from tilewright._backends.cuda import driver
-from tilewright._runtime.arrays import HOST, NOWHERE, Library, library_of, to_dtype
+from tilewright._backends.devices import Device, host_memory_bytes
+from tilewright._runtime.arrays import NOWHERE, library_of
 from tilewright._runtime.descriptions import current_rehearsal, extents_of
-from tilewright._runtime.targets import EMULATE, requested_target
-
-
-@dataclass(frozen=True)
-class Device:
-    """A device's capacities. Zero stands for something that it does not have or does not report."""
-
-    #: "cpu" or "cuda".
-    kind: str
-    index: int
-    name: str
-    #: The target that launches on its arrays use by default.
-    target: str
-    #: Streaming multiprocessors, or the threads that run blocks on the CPU.
-    processors: int
-    #: The most shared memory that one block can have.
-    shared_bytes: int
-    l2_bytes: int
-    memory_bytes: int
+from tilewright._runtime.registry import backend, driver_for
+from tilewright._runtime.targets import requested_target
 
 
 def device(array: Any) -> Device:
-    """The `Device` that holds `array`. Under an `emulate:` target, host arrays are on a small GPU of that type.
+    """The `Device` that runs kernels on `array`, within the limits of the requested target if there is one.
+
+    Under an `emulate:` target, host arrays are on a small GPU of that type.
 
     Not in cuTile.
     """
-    place = _library(array).place(array)
-    if place == NOWHERE:
+    if (place := _library(array).place(array)) == NOWHERE:
         return cast(Device, current_rehearsal("the argument").device)
+    return device_at(place, requested_target())
+
+
+def device_at(place: Place, target: str | None) -> Device:
     if place == HOST:
-        memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if (name := requested_target() or "").startswith(EMULATE):
-            return _emulated(name, memory_bytes)
-        return Device("cpu", 0, platform.machine(), "cpu", thread_count(allowed_cores()), 0, 0, memory_bytes)
-    if place.kind != "cuda":
-        raise ValueError(f"the array is on {place}, and kernels run only on the CPU and on CUDA devices")
-    return Device("cuda", place.ordinal or 0, *driver.properties(place.ordinal or 0))
-
-
-def _emulated(name: str, memory_bytes: int) -> Device:
-    from tilewright._backends.cuda.targets import TARGETS
-    from tilewright._backends.emulator.machine import RESIDENT_BLOCKS
-
-    shared_bytes = TARGETS[name.removeprefix(EMULATE)].shared_bytes
-    return Device("cuda", 0, "emulator", name, RESIDENT_BLOCKS, shared_bytes, 0, memory_bytes)
+        if target and (found := backend(target).device_for_host_arrays()):
+            return found
+        return Device("cpu", 0, platform.machine(), "cpu", thread_count(allowed_cores()), 0, 0, host_memory_bytes())
+    try:
+        driver = driver_for(place.kind)
+    except ValueError as error:
+        raise ValueError(f"the array is on {place}, and {error}") from None
+    found = driver.device(place.ordinal or 0)
+    if target is None or target == found.target:
+        return found
+    chosen = backend(target)
+    return chosen.limited(found) if chosen.driver and chosen.driver.kind == place.kind else found
 
 
 def empty(shape: SupportsIndex | Sequence[SupportsIndex], dtype: Any, *, like: Any) -> Any:

@@ -1,24 +1,16 @@
-"""The registry of back ends, and the choice among them."""
+"""The choice among targets."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import NamedTuple
 
-from tilewright._backends.base import Backend
-from tilewright._backends.cuda import driver, nvrtc
-from tilewright._backends.cuda.backend import CudaBackend
-from tilewright._errors import TileError, TileUnsupportedFeatureError
-from tilewright._runtime.arrays import HOST, Place
+from tilewright._backends.arrays import HOST, Place
+from tilewright._errors import TileUnsupportedFeatureError
+from tilewright._runtime.registry import BUILT_IN, EMULATE, backend, driver_for, is_target, offers, target_names
 
 TARGET_VARIABLE = "TILEWRIGHT_TARGET"
-EMULATE = "emulate:"
-GPU_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
-#: The first uses all that this machine's processor has, and each of the others only one set of features.
-CPU_TARGETS = ("cpu", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:portable")
-TARGET_NAMES = ("interpreter", *CPU_TARGETS, *(EMULATE + name for name in GPU_TARGETS), *GPU_TARGETS)
 
 override: ContextVar[str | None] = ContextVar("tilewright.target", default=None)
 
@@ -48,48 +40,33 @@ def requested_target(name: str | None = None) -> str | None:
 def native_target(place: Place | None) -> str:
     if place is None or place == HOST:
         return "cpu"
-    properties = driver.properties(place.ordinal or 0)
-    if properties.target not in GPU_TARGETS:
+    device = driver_for(place.kind).device(place.ordinal or 0)
+    if not is_target(device.target):
         raise TileUnsupportedFeatureError(
-            f"{place} is an {properties.name} ({properties.target}), and this release runs only on "
-            f"{', '.join(GPU_TARGETS)}: use such a GPU, or pass host arrays to run on the CPU"
+            f"{place} is an {device.name} ({device.target}), for which there is no target: use another device, or "
+            "pass host arrays to run on the CPU. `tilewright info` lists the targets"
         )
-    return properties.target
+    return device.target
 
 
 def launch_target(place: Place | None) -> str:
     """The target for arrays at `place`, which is None if there are no arrays."""
-    name = requested_target()
-    if name is None:
+    if (name := requested_target()) is None:
         return native_target(place)
-    if name not in GPU_TARGETS:
-        if place not in (HOST, None):
-            raise ValueError(f"the target {name} runs on host arrays, but these are on {place}: copy them to the CPU")
-    elif place == HOST:
+    chosen = backend(name)
+    if place in (HOST, None) and chosen.takes_host_arrays:
+        return name
+    if (driver := chosen.driver) is None:
+        raise ValueError(f"the target {name} runs on host arrays, but these are on {place}: copy them to the CPU")
+    if place and place.kind != driver.kind:
+        emulated = f", or use the target {EMULATE}{name}" * (place == HOST and EMULATE + name in BUILT_IN)
         raise ValueError(
-            f"the target {name} runs on CUDA arrays, but these are on the CPU: copy them to a GPU, or use the target "
-            f"{EMULATE}{name}"
+            f"the target {name} runs on {driver.kind} arrays, but these are on {'the CPU' if place == HOST else place}"
+            f": copy them to its device{emulated}"
         )
-    elif (native := native_target(place or Place("cuda", 0))) != name:
-        raise ValueError(f"the target is {name}, but the arrays are on a GPU of type {native}")
+    if not chosen.runs_on(device := driver.device((place or HOST).ordinal or 0)):
+        raise ValueError(f"the target {name} does not run on the arrays' device, an {device.name} ({device.target})")
     return name
-
-
-@cache
-def backend(name: str) -> Backend:
-    if name in GPU_TARGETS:
-        return CudaBackend(name)
-    if name in CPU_TARGETS:
-        from tilewright._backends.cpu.backend import CpuBackend
-
-        return CpuBackend(name.partition(":")[2])
-    if name.startswith(EMULATE):
-        from tilewright._backends.emulator import EmulatorBackend
-
-        return EmulatorBackend(name.removeprefix(EMULATE))
-    from tilewright._backends.interpreter import InterpreterBackend
-
-    return InterpreterBackend()
 
 
 class TargetStatus(NamedTuple):
@@ -101,44 +78,22 @@ class TargetStatus(NamedTuple):
 
 def target_statuses() -> list[TargetStatus]:
     """Whether each target can run kernels on this machine."""
-    return [target_status(name) for name in TARGET_NAMES]
+    hidden = [
+        TargetStatus(offer.target, False, f"{offer.distribution} offers it too, and is ignored: the name is taken")
+        for offer in offers()
+        if offer.target in BUILT_IN
+    ]
+    return [*map(target_status, target_names()), *hidden]
 
 
 def target_status(name: str) -> TargetStatus:
-    if name in GPU_TARGETS:
-        return _gpu_status(name)
-    if name.startswith(EMULATE):
-        from tilewright._backends.emulator.toolchain import find_compiler
-
-        try:
-            return TargetStatus(name, True, f"the GPU's code on the CPU, built by {find_compiler()[0]}")
-        except TileError as error:
-            return TargetStatus(name, False, error.message)
-    if name in CPU_TARGETS:
-        from tilewright._backends.cpu.processors import processor
-
-        chosen = processor(name.partition(":")[2])
-        return TargetStatus(name, not chosen.obstacle, chosen.obstacle or f"native code, with {chosen}")
-    return TargetStatus(name, True, "NumPy, op by op")
-
-
-def _gpu_status(name: str) -> TargetStatus:
-    problems, models = [], []
     try:
-        gpus = [driver.properties(device) for device in range(driver.device_count())]
-        if not (models := [gpu.name for gpu in gpus if gpu.target == name]):
-            present = ", ".join(f"{gpu.name} ({gpu.target})" for gpu in gpus) or "none"
-            problems.append(f"it needs a GPU of type {name}, and this machine has {present}")
-    except TileError as error:
-        problems.append(error.message)
-    try:
-        nvrtc.library_path()
-    except TileError as error:
-        problems.append(error.message)
-    return TargetStatus(name, not problems, "; ".join(problems) or ", ".join(dict.fromkeys(models)))
+        return TargetStatus(name, True, backend(_known(name)).status())
+    except Exception as error:  # whatever one back end raises, the others are still listed
+        return TargetStatus(name, False, str(error))
 
 
 def _known(name: str, where: str = "") -> str:
-    if name not in TARGET_NAMES:
-        raise ValueError(f"unknown target {name!r}{where}: this release has {', '.join(TARGET_NAMES)}")
+    if not (isinstance(name, str) and is_target(name)):
+        raise ValueError(f"unknown target {name!r}{where}: the targets are {', '.join(target_names())}")
     return name

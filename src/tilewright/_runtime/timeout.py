@@ -15,7 +15,7 @@ from typing import IO, cast
 from tilewright._backends.base import Artifact
 from tilewright._errors import TileCompilerExecutionError, TileCompilerTimeoutError, TileError
 from tilewright._ir import Function
-from tilewright._runtime.targets import backend
+from tilewright._runtime.registry import backend
 
 _limit: ContextVar[float] = ContextVar("tilewright.compiler_timeout")
 #: While set, children are kept for further compiles.

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright._backends.cuda import driver
-from tilewright._runtime.arrays import HOST, library_of
-from tilewright._runtime.targets import EMULATE, requested_target
+from tilewright._backends.arrays import HOST
+from tilewright._runtime.arrays import library_of
+from tilewright._runtime.registry import backend, driver_for
+from tilewright._runtime.targets import requested_target
 from tilewright._tuning.comparison import difference, tolerance
 from tilewright._tuning.memory import Memory, Values, undone
 from tilewright._tuning.outlines import SERIES, is_record
 from tilewright._tuning.timing import Work, race, stopwatch
 
-#: A smaller loss than this is within what waking threads, or the resolution of a GPU's events, can cause.
-_NOISE_US = {"cpu": 20, "cuda": 2}
+#: A smaller loss than this is within what waking threads can cause.
+_HOST_NOISE_US = 20
 _RESULT = "result"
 
 
@@ -55,8 +56,8 @@ def memory_of(path: str, value: Any) -> Memory | None:
         return None
     try:
         place = library.place(value)
-        if place != HOST and place.kind != "cuda":
-            raise ValueError(f"it is on {place}")
+        if place != HOST:
+            driver_for(place.kind)
         getter = library.stream_getter(value) if place != HOST else None
         stream = getter(place.ordinal or 0) if getter else 0
         array = library.read(value, stream)
@@ -68,7 +69,7 @@ def memory_of(path: str, value: Any) -> Memory | None:
 
 
 def is_captured(memories: Mapping[str, Memory]) -> bool:
-    return any(memory.place != HOST and driver.is_capturing(memory.stream) for memory in memories.values())
+    return any(memory.driver and memory.driver.is_capturing(memory.stream) for memory in memories.values())
 
 
 class Check:
@@ -89,8 +90,7 @@ class Check:
             if found is None and any(wanted is self._arguments[path] for path in self._memories):
                 expected[_RESULT] = None
             self._compare(actual, expected)
-            # Those two targets are for finding errors, and say nothing about speed.
-            if self._limits.max_slowdown and not (requested_target() or "").startswith(("interpreter", EMULATE)):
+            if self._limits.max_slowdown and (not (target := requested_target()) or backend(target).is_for_speed):
                 self._time(lambda: _blaming(fast), reference, self._limits.max_slowdown)
 
     def _outcome(self, result: Any) -> dict[str, Any]:
@@ -148,10 +148,11 @@ class Check:
     def _time(self, fast: Work, reference: Work, max_slowdown: float) -> None:
         """Noise only ever adds time, so the best run of each counts. A loss must show in two races."""
         place, stream = (self._gpu.place, self._gpu.stream) if self._gpu else (HOST, 0)
+        noise_us = _HOST_NOISE_US if place == HOST else driver_for(place.kind).noise_us
         with stopwatch(place, stream) as measure:
             for _ in range(2):
                 fast_us, reference_us = map(min, race([fast, reference], measure, self._restore))
-                if fast_us <= max(reference_us * max_slowdown, reference_us + _NOISE_US[place.kind]):
+                if fast_us <= max(reference_us * max_slowdown, reference_us + noise_us):
                     return
         raise Fault(f"is slower than its reference: {fast_us:.1f} us against {reference_us:.1f} us")
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright._backends.cuda import driver
-from tilewright._runtime.arrays import HOST, Array, Place
+from tilewright._backends.arrays import HOST, Array, Place
+from tilewright._backends.devices import Rows
 from tilewright._runtime.facts import span_of
+from tilewright._runtime.registry import driver_for
 
 Values = np.ndarray[Any, Any]
 
@@ -22,6 +23,8 @@ class Memory:
     def __init__(self, array: Array, place: Place, stream: int) -> None:
         self.array, self.place, self.stream = array, place, stream
         self._device, self._span = place.ordinal or 0, span_of(array)
+        #: None on the host.
+        self.driver = None if place == HOST else driver_for(place.kind)
         size = self._run_bytes = array.dtype.itemsize
         #: For each axis that steps over a gap, outermost first: its extent, its step, and its step in a copy.
         self._axes: list[tuple[int, int, int]] = []
@@ -59,18 +62,19 @@ class Memory:
 
     def save(self, stack: ExitStack) -> Callable[[], None]:
         """Gives a function that puts the present values back, and works for as long as `stack` is open."""
-        on_gpu = self.place != HOST and self.size_bytes
-        if on_gpu and (spare := stack.enter_context(driver.spare_memory(self.size_bytes, self._device, self.stream))):
-            self._exchange_on_gpu(spare, to_array=False)
-            return partial(self._exchange_on_gpu, spare, to_array=True)
+        if self.driver and self.size_bytes:
+            address = stack.enter_context(self.driver.spare_memory(self.size_bytes, self._device, self.stream))
+            if address:
+                self._exchange_on_device(address, on_host=False, to_array=False)
+                return partial(self._exchange_on_device, address, on_host=False, to_array=True)
         return partial(self.write, self.read())
 
     def _exchange(self, copy: Values, to_array: bool) -> None:
         if not self.size_bytes:
             return
-        if self.place != HOST:
-            self._exchange_on_gpu(copy.ctypes.data, to_array)
-            driver.synchronize(self._device, self.stream)
+        if self.driver:
+            self._exchange_on_device(copy.ctypes.data, on_host=True, to_array=to_array)
+            self.driver.synchronize(self._device, self.stream)
             return
         size, (start, stop) = self.array.dtype.itemsize, self._span
         shape = [*(extent for extent, _, _ in self._axes), self._run_bytes // size]
@@ -79,20 +83,16 @@ class Memory:
         other = copy.view(own.dtype).reshape(shape)
         np.copyto(*((own, other) if to_array else (other, own)))
 
-    def _exchange_on_gpu(self, copy_address: int, to_array: bool) -> None:
-        """The driver walks the longest axis, and this function the others."""
+    def _exchange_on_device(self, copy_address: int, on_host: bool, to_array: bool) -> None:
+        """`on_host` is where the copy is. The driver walks the longest axis, and this function the others."""
+        assert self.driver
         *others, (rows, pitch, copy_pitch) = sorted(self._axes) or [(1, 0, 0)]
-        with driver.on_device(self._device):
-            for index in itertools.product(*(range(extent) for extent, _, _ in others)):
-                offset, copy_offset = (
-                    sum(i * axis[end] for i, axis in zip(index, others, strict=True)) for end in (1, 2)
-                )
-                own, other = (
-                    (self.array.address + self._span.start + offset, pitch),
-                    (copy_address + copy_offset, copy_pitch),
-                )
-                to, source = (own, other) if to_array else (other, own)
-                driver.copy_rows(to, source, self._run_bytes, rows, self.stream)
+        for index in itertools.product(*(range(extent) for extent, _, _ in others)):
+            offset, copy_offset = (sum(i * axis[end] for i, axis in zip(index, others, strict=True)) for end in (1, 2))
+            own = Rows(self.array.address + self._span.start + offset, pitch, on_host=False)
+            other = Rows(copy_address + copy_offset, copy_pitch, on_host)
+            to, source = (own, other) if to_array else (other, own)
+            self.driver.copy(to, source, self._run_bytes, rows, self._device, self.stream)
 
 
 @contextmanager

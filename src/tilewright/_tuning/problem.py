@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from tilewright._backends.arrays import HOST
 from tilewright._backends.base import ArrayArgument
-from tilewright._backends.cuda import driver
 from tilewright._ir import Function
 from tilewright._runtime.arguments import Call
 from tilewright._runtime.build import artifact_for, collector_paused
@@ -15,15 +15,13 @@ from tilewright._runtime.descriptions import rehearsal
 from tilewright._runtime.grids import GridLike, check_grid, grid_tuple
 from tilewright._runtime.hints import Hint
 from tilewright._runtime.kernel import kernel
-from tilewright._runtime.targets import EMULATE, GPU_TARGETS, launch_target, native_target, requested_target
+from tilewright._runtime.registry import driver_for
+from tilewright._runtime.targets import launch_target, native_target, requested_target
 from tilewright._tuning.outlines import bucket
 from tilewright._tuning.space import Candidate, root_of
 
 if TYPE_CHECKING:
     from tilewright._analysis.devices import Profile
-
-#: The device that the model assumes where a GPU's code is wanted, and there is no GPU.
-_STAND_INS = {"sm_90": "h100"}
 
 
 class Launch(NamedTuple):
@@ -68,7 +66,7 @@ class Problem:
         self.kernel, self.candidates, self.will_run = variant({}), candidates, will_run
         self._variant, self._grid, self._arguments = variant, grid, arguments
         self.call = call = Call(self.kernel._parameters, self.args_with(candidates[0].constants), stream)
-        self.on_gpu = bool(call.place and call.place.kind == "cuda")
+        self.place = call.place or HOST
         self._rehearsal = rehearsal.get() if call.described else None
         if self._rehearsal:
             self.target: str = self._rehearsal.profile.target
@@ -79,20 +77,18 @@ class Problem:
 
     @cached_property
     def profile(self) -> "Profile | None":
-        """What the model prices with. There is none for the CPU."""
+        """What the model prices with. None if it does not cover the target."""
         if self._rehearsal:
             return cast("Profile", self._rehearsal.profile)
-        if (gpu := self.target.removeprefix(EMULATE)) not in GPU_TARGETS:
-            return None
-        from tilewright._analysis.profiles import local_profile, named_profile
+        from tilewright._analysis.profiles import profile_for
 
-        return local_profile(self.call.device) if self.on_gpu else named_profile(_STAND_INS[gpu])
+        return profile_for(self.target, self.place)
 
     def is_empty(self) -> bool:
         return all(0 in self._extents(self.args_with(candidate.constants)) for candidate in self.candidates)
 
     def is_captured(self) -> bool:
-        return self.on_gpu and driver.is_capturing(self.call.stream)
+        return self.place != HOST and driver_for(self.place.kind).is_capturing(self.call.stream)
 
     def kernel_of(self, candidate: Candidate) -> kernel:
         return self._variant({**candidate.hints, **candidate.added_hints})

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tilewright._errors import TileError
+from tilewright._runtime.registry import backend
 from tilewright._tuning.problem import Entry, Problem
 from tilewright._tuning.progress import Progress
 from tilewright._tuning.space import Candidate
@@ -27,10 +28,11 @@ def merit(predicted_us: float, added_hints: int) -> float:
 
 
 def listed(problem: Problem) -> list[Entry]:
-    """In the user's order. The CPU has no use for hints, so there one of those that differ only in hints is enough."""
+    """In the user's order. Where hints have no use, one of those that differ only in hints is enough."""
     entries: dict[Hashable, Entry] = {}
+    uses_hints = problem.profile or backend(problem.target).uses_hints
     for candidate in problem.candidates:
-        entries.setdefault(candidate.key if problem.profile else candidate.constants_key, Entry(candidate))
+        entries.setdefault(candidate.key if uses_hints else candidate.constants_key, Entry(candidate))
     return list(entries.values())
 
 

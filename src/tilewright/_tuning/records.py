@@ -12,12 +12,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilewright._backends.cpu.threads import allowed_cores, thread_count
-from tilewright._backends.cuda import driver
 from tilewright._frontend.source import source_of
 from tilewright._ir import format_function
 from tilewright._runtime.constants import constant_key
-from tilewright._runtime.targets import backend
+from tilewright._runtime.host import device_at
+from tilewright._runtime.registry import backend
 from tilewright._store import read_entry, write_entry
 from tilewright._tuning.probing import first_valid
 from tilewright._tuning.problem import Entry, Problem
@@ -81,10 +80,8 @@ def _canonical(config: Mapping[str, Any]) -> str:
 
 
 def _device(problem: Problem) -> str:
-    if problem.on_gpu:
-        gpu = driver.properties(problem.call.device)
-        return f"{gpu.name}, {gpu.multiprocessors} multiprocessors"
-    return f"CPU, {thread_count(allowed_cores())} threads"
+    device = device_at(problem.place, problem.target)
+    return f"{device.name}, {device.processors} processors"
 
 
 def _code(problem: Problem) -> list[str]:

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 
-from tilewright._backends.cuda import driver
-from tilewright._runtime.arrays import Place
+from tilewright._backends.arrays import HOST, Place
+from tilewright._backends.devices import Measure
+from tilewright._runtime.registry import driver_for
 
 Work = Callable[[], object]
-#: Does the work, and gives its microseconds.
-Measure = Callable[[Work], float]
 
 #: Sampling stops at the first of these pairs of a count and a total of microseconds that it reaches.
 _ENOUGH = ((50, 0), (3, 50_000), (1, 1_000_000))
@@ -20,8 +19,8 @@ def is_enough(samples_us: Sequence[float]) -> bool:
 
 
 def stopwatch(place: Place | None, stream: int, flush_l2: bool = True) -> AbstractContextManager[Measure]:
-    if place and place.kind == "cuda":
-        return driver.stopwatch(place.ordinal or 0, stream, flush_l2)
+    if place and place != HOST:
+        return driver_for(place.kind).stopwatch(place.ordinal or 0, stream, flush_l2)
     return nullcontext(_host_time)
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright._backends.arrays import HOST
 from tilewright._backends.cpu.threads import allowed_cores
 from tilewright._ir import Function
 from tilewright._ir.arrays import array_roots
 from tilewright._ir.ops import READS
-from tilewright._runtime.arrays import HOST
 from tilewright._runtime.build import artifact_for
 from tilewright._runtime.timeout import children_reused, default_timeout
 from tilewright._tuning.comparison import difference, tolerance

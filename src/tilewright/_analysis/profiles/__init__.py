@@ -9,8 +9,10 @@ from pathlib import Path
 
 from tilewright._analysis.devices import Profile
 from tilewright._analysis.profiles.files import read_profile
+from tilewright._backends.arrays import Place
 from tilewright._backends.cuda import driver
 from tilewright._errors import TileTypeError, TileValueError
+from tilewright._runtime.registry import EMULATE, NVIDIA_TARGETS
 from tilewright._store import cache_directory
 
 
@@ -40,6 +42,21 @@ def profile_names() -> list[str]:
     return [profile.name for profile in _shipped().values()] + [path.stem for path in _saved_paths()]
 
 
+def profile_for(target: str, place: Place) -> Profile | None:
+    """What prices code for `target` on arrays at `place`. None for a target that the model does not cover."""
+    if (target := target.removeprefix(EMULATE)) not in NVIDIA_TARGETS:
+        return None
+    if place.kind == "cuda":
+        profile = local_profile(place.ordinal or 0)
+    else:
+        profile = min(_nvidia_profiles(), key=lambda profile: _generations_apart(profile.target, target))
+    if profile.target == target:
+        return profile
+    from tilewright._backends.cuda.targets import TARGETS
+
+    return replace(profile, target=target, shared_bytes=TARGETS[target].shared_bytes)
+
+
 def local_profile(ordinal: int = 0) -> Profile:
     """What `tilewright calibrate` saved for this kind of GPU; without that, `closest_profile`."""
     device = driver.properties(ordinal)
@@ -53,10 +70,10 @@ def closest_profile(device: driver.Properties) -> Profile:
     phrases = {"".join(words[start:stop]) for stop in range(len(words) + 1) for start in range(stop)}
 
     def distance(profile: Profile) -> tuple[float, ...]:
-        generations = abs(int(profile.target.removeprefix("sm_")) - int(device.target.removeprefix("sm_")))
+        generations = _generations_apart(profile.target, device.target)
         return generations, _key(profile.name) not in phrases, abs(profile.l2_bytes - device.l2_bytes)
 
-    like = min((profile for profile in _shipped().values() if profile.target.startswith("sm_")), key=distance)
+    like = min(_nvidia_profiles(), key=distance)
     if (like.title, like.processors) != (device.name, device.multiprocessors):
         like = _borrowed(like, device)
     return replace(
@@ -107,6 +124,14 @@ def _local_profile(device: driver.Properties, path: Path, stamp: object) -> Prof
 @cache
 def _shipped() -> dict[str, Profile]:
     return {_key(path.stem): read_profile(path) for path in sorted(Path(__file__).parent.glob("*.json"))}
+
+
+def _nvidia_profiles() -> list[Profile]:
+    return [profile for profile in _shipped().values() if profile.target.startswith("sm_")]
+
+
+def _generations_apart(first: str, second: str) -> int:
+    return abs(int(first.removeprefix("sm_")) - int(second.removeprefix("sm_")))
 
 
 def _saved_paths() -> list[Path]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilewright._backends.base import Artifact, Launcher, Remark
+from tilewright._backends.base import Artifact, Backend, Launcher, Remark
 from tilewright._backends.cpu.launcher import CpuLauncher
 from tilewright._backends.cpu.llvm import toolchain
 from tilewright._backends.cpu.processors import processor
@@ -11,9 +11,17 @@ from tilewright._errors import TileUnsupportedFeatureError
 from tilewright._ir import Function
 
 
-class CpuBackend:
-    def __init__(self, level: str) -> None:
-        self._level, self._processor = level, processor(level)
+class CpuBackend(Backend):
+    uses_hints = False
+
+    def __init__(self, target: str) -> None:
+        super().__init__(target)
+        self._processor = processor(target.partition(":")[2])
+
+    def status(self) -> str:
+        if obstacle := self._processor.obstacle:
+            raise TileUnsupportedFeatureError(obstacle)
+        return f"native code, with {self._processor}"
 
     def fingerprint(self) -> str:
         return toolchain.fingerprint(self._processor)
@@ -28,5 +36,7 @@ class CpuBackend:
 
     def load(self, function: Function, artifact: Artifact, device: int) -> Launcher:
         if obstacle := self._processor.obstacle:
-            raise TileUnsupportedFeatureError(f"cannot launch on cpu:{self._level}, since {obstacle}")
-        return CpuLauncher(function, artifact) if artifact.binary else InterpreterBackend().load(function, artifact, 0)
+            raise TileUnsupportedFeatureError(f"cannot launch on {self.target}, since {obstacle}")
+        if not artifact.binary:
+            return InterpreterBackend("interpreter").load(function, artifact, device)
+        return CpuLauncher(function, artifact)

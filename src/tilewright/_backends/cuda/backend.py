@@ -1,33 +1,70 @@
 """The back end for NVIDIA GPUs. Loading a cached kernel imports neither the compiler nor NVRTC's library."""
 
-from tilewright._backends.base import Artifact, Remark, Resources
-from tilewright._backends.cuda import nvrtc
+from dataclasses import replace
+
+from tilewright._backends.base import Artifact, Backend, Remark, Resources
+from tilewright._backends.cuda import driver, nvrtc
+from tilewright._backends.cuda.devices import CudaDriver
 from tilewright._backends.cuda.launcher import CudaLauncher
 from tilewright._backends.cuda.source import cuda_source
+from tilewright._backends.devices import Device
 from tilewright._backends.gpu.interface import Interface, Program
+from tilewright._errors import TileError, TileUnsupportedFeatureError
 from tilewright._ir import Function
 
 
-class CudaBackend:
-    def __init__(self, target_name: str) -> None:
-        self.target_name = target_name
+class CudaBackend(Backend):
+    driver: CudaDriver = CudaDriver()
+    takes_host_arrays = False
+
+    def status(self) -> str:
+        problems, models = [], []
+        try:
+            gpus = [self.driver.device(ordinal) for ordinal in range(driver.device_count())]
+            if not (models := [gpu.name for gpu in gpus if self.runs_on(gpu)]):
+                present = ", ".join(f"{gpu.name} ({gpu.target})" for gpu in gpus) or "none"
+                problems.append(f"it needs a GPU of type {self.target}, and this machine has {present}")
+        except TileError as error:
+            problems.append(error.message)
+        try:
+            nvrtc.library_path()
+        except TileError as error:
+            problems.append(error.message)
+        if problems:
+            raise TileUnsupportedFeatureError("; ".join(problems))
+        return ", ".join(dict.fromkeys(models))
+
+    def runs_on(self, device: Device) -> bool:
+        """The driver builds PTX for any later GPU, unless it uses instructions that only one generation has."""
+        if device.target == self.target:
+            return True
+        from tilewright._backends.cuda.targets import TARGETS
+
+        is_portable = TARGETS[self.target].architecture == self.target
+        return is_portable and int(device.target.removeprefix("sm_")) > int(self.target.removeprefix("sm_"))
+
+    def limited(self, device: Device) -> Device:
+        from tilewright._backends.cuda.targets import TARGETS
+
+        shared_bytes = min(device.shared_bytes, TARGETS[self.target].shared_bytes)
+        return replace(device, target=self.target, shared_bytes=shared_bytes)
 
     def fingerprint(self) -> str:
-        return f"{self.target_name} {nvrtc.fingerprint()}"
+        return f"{self.target} {nvrtc.fingerprint()}"
 
     def compile(self, function: Function) -> Artifact:
         from tilewright._backends.cuda.assembly import check_inline_ptx
         from tilewright._backends.cuda.targets import TARGETS
         from tilewright._backends.gpu.compiler import compile_program
 
-        check_inline_ptx(function, TARGETS[self.target_name].architecture)
-        return self.build(compile_program(function, TARGETS[self.target_name]))
+        check_inline_ptx(function, TARGETS[self.target].architecture)
+        return self.build(compile_program(function, TARGETS[self.target]))
 
     def build(self, program: Program) -> Artifact:
         from tilewright._backends.cuda.targets import TARGETS
 
         interface, source = program.interface, cuda_source(program)
-        built = nvrtc.build(source, TARGETS[self.target_name].architecture)
+        built = nvrtc.build(source, TARGETS[self.target].architecture)
         messages = [f"ptxas: {message}" for message in built.slowdowns]
         if built.spill_bytes:
             messages.append(f"each thread spills {built.spill_bytes} bytes of registers to memory: try smaller tiles")

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from tilewright._backends.base import Argument, Artifact, Grid, Launcher, Resources
+from tilewright._backends.base import Argument, Artifact, Backend, Grid, Launcher, Resources
+from tilewright._backends.devices import Device, host_memory_bytes
 from tilewright._backends.emulator import machine, toolchain
 from tilewright._backends.emulator.parameters import byte_ranges, pack_params
 from tilewright._backends.emulator.source import kernel_source
@@ -19,9 +20,21 @@ _KERNEL_OPTIONS = (
 )
 
 
-class EmulatorBackend:
-    def __init__(self, target_name: str) -> None:
-        self.target_name = target_name
+class EmulatorBackend(Backend):
+    is_for_speed = False
+
+    def __init__(self, target: str) -> None:
+        super().__init__(target)
+        self.target_name = target.removeprefix("emulate:")
+
+    def status(self) -> str:
+        return f"the GPU's code on the CPU, built by {toolchain.find_compiler()[0]}"
+
+    def device_for_host_arrays(self) -> Device:
+        from tilewright._backends.cuda.targets import TARGETS
+
+        shared_bytes = TARGETS[self.target_name].shared_bytes
+        return Device("cuda", 0, "emulator", self.target, machine.RESIDENT_BLOCKS, shared_bytes, 0, host_memory_bytes())
 
     def fingerprint(self) -> str:
         return f"emulate:{self.target_name} {toolchain.fingerprint()}"

@@ -5,14 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright._backends.base import Argument, Artifact, Grid, Launcher
+from tilewright._backends.base import Argument, Artifact, Backend, Grid, Launcher
 from tilewright._backends.interpreter.execution import BlockRun
 from tilewright._backends.interpreter.memory import host_value
 from tilewright._ir import Function
 
 
-class InterpreterBackend:
+class InterpreterBackend(Backend):
     """Runs the front end's IR as it is, so that a fault in a pass cannot hide in the oracle too."""
+
+    is_cached = uses_hints = is_for_speed = False
+
+    def status(self) -> str:
+        return "NumPy, op by op"
 
     def fingerprint(self) -> str:
         return "interpreter"
