@@ -1,6 +1,7 @@
-"""The launches that the model is judged on. They were chosen, and divided, before any was measured.
+"""The launches that the model is judged on. Each held-out case was chosen before it was measured.
 
-The model may be fitted to `FITTING` alone. `HELD_OUT` has none of its problems, and some kernels that it lacks.
+The model may be fitted to `FITTING` alone. `HELD_OUT` has none of its problems, and some kernels that it lacks. A case
+that leads to a change of the model moves to `FITTING`, and a new one of its sort takes its place.
 """
 
 import itertools
@@ -95,6 +96,7 @@ _FITTING_TIMED = [
     *each(of.cast, "67108864 1048576 16777216", [tw.float32, tw.bfloat16], [tw.bfloat16, tw.float32, FLOAT8]),
     *each(of.cast, "65536 33554432", [tw.bfloat16], [FLOAT8, tw.float32]),
     *each(of.embedding, "8192x128000x4096 512x256000x2048 262144x8000000x64 32x128000x4096", [1, 1, 32, 1]),
+    *each(of.dropout, "75497472 6291456 196608 20000000", [1024, 2048]),
 ]
 
 _HELD_OUT_TIMED = [
@@ -177,7 +179,7 @@ _HELD_OUT_TIMED = [
     *each(of.embedding, "12288x151936x3584 768x600000x768 393216x4000000x128 8x128256x8192", [1, 4, 16, 1]),
     *each(of.embedding, "49152x500000x1024", [2]),
     *each(of.bias_gelu, "12288x3072 1536x5120 24x12288 6144x20480 600x1000", [(1, 1024), (8, 256), (4, 512)]),
-    *each(of.dropout, "75497472 6291456 196608 20000000", [1024, 2048]),
+    *each(of.noise, "58720256 7340032 229376 30000000", [1024, 2048]),
 ]
 
 

@@ -180,6 +180,11 @@ def cast(count, source, result, block=2048):
     )
 
 
+def noise(count, block=1024):
+    x = Array(count, tw.bfloat16)
+    return _flat("add noise", count, x.dtype, block, more.noise_kernel, x, x, 7)
+
+
 def dropout(count, block=1024):
     x = Array(count, tw.bfloat16)
     return _flat("dropout", count, x.dtype, block, more.dropout_kernel, x, x, 7)

@@ -78,6 +78,12 @@ def bias_gelu_kernel(x, bias, out, ROWS: Int, WIDTH: Int):
 
 
 @tw.kernel
+def noise_kernel(x, out, seed, BLOCK: Int):
+    noise = tw.randn(seed, tw.bid(0) * BLOCK + tw.arange(BLOCK, dtype=tw.int32))
+    tw.store(out, tw.bid(0), (tw.load(x, tw.bid(0), BLOCK) + 0.1 * noise).astype(out.dtype))
+
+
+@tw.kernel
 def dropout_kernel(x, out, seed, BLOCK: Int):
     """Drops a tenth."""
     is_kept = tw.rand(seed, tw.bid(0) * BLOCK + tw.arange(BLOCK, dtype=tw.int32)) >= 0.1

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tilewright._backends.gpu.emit.numbers import PAIRED, is_narrow
-from tilewright._ir import DType, Op, dtypes
+from tilewright._ir import DType, Op, Value, dtypes
 
 
 class Instructions(NamedTuple):
@@ -52,7 +52,7 @@ def instructions(op: Op) -> Instructions:
     if fn in ("select", "bitcast", "assume", "ptx"):
         return _PRECISE.get(fn, _HALF)
     if not source.is_float:
-        return _integer(op).times(2 if source.bitwidth > 32 else 1)
+        return _long(op) if source.bitwidth > 32 else _integer(op)
     if fn in ("add", "sub", "mul") and source.bitwidth == 16 and op.kind == "map":  # two at a time
         return _FULL.times(0.5)
     cost = _PRECISE.get(fn, _HALF)
@@ -76,11 +76,29 @@ def _integer(op: Op) -> Instructions:
     return Instructions(10, 20) if fn == "pow" else _FULL if fn in ("mul", "add", "sub") else _HALF
 
 
+def _long(op: Op) -> Instructions:
+    """A 64-bit integer is a pair of registers."""
+    if op.attrs["fn"] in ("shl", "shr") and op.operands[1].constant == 32:
+        return _FREE
+    if op.attrs["fn"] == "mul":
+        return _HALF if all(map(_is_one_word, op.operands)) else Instructions(3, 1)
+    return _integer(op).times(2)
+
+
+def _is_one_word(value: Value) -> bool:
+    if op := value.made_by("map"):
+        return op.attrs["fn"] == "cast" and op.operands[0].dtype.bitwidth <= 32
+    if op := value.made_by("broadcast"):
+        return _is_one_word(op.operands[0])
+    return value.constant is not None and abs(value.constant) < 2**32
+
+
 def _cast(source: DType, result: DType, if_float: bool = False) -> Instructions:
     if source == result or (if_float and (not result.is_float or result == dtypes.float64)):
         return _FREE
     if not source.is_float and not result.is_float:
-        return _HALF
+        extends_sign = source.kind == "int" and source.bitwidth < result.bitwidth
+        return _HALF if extends_sign or min(source.bitwidth, result.bitwidth) < 32 else _FREE
     if dtypes.float64 in (source, result) or not result.is_float or (not source.is_float and source.bitwidth > 16):
         return _SPECIAL
     widening = _FREE if source.bitwidth == 32 else _FULL if source.bitwidth == 16 else Instructions(1, 1)

@@ -62,6 +62,9 @@ class Costs:
             for operand in op.operands:
                 users.setdefault(operand, []).append(op)
         self._fused = {value for value, ops in users.items() if _is_float(value.op, "mul") and _are_sums(ops)}
+        for value, ops in users.items():  # one instruction does any logic of three words
+            if value.op and len(ops) == 1 and _is_logic(value.op) and _is_logic(ops[0]):
+                self._fused |= {value} if self._fused.isdisjoint(value.op.operands) else set()
         tiles = (tile for tile in users if not tile.made_by("constant", "broadcast"))
         self._oversized = {tile: count for tile in tiles if (count := _count(tile)) > MOST_REGISTERS}
         self._known: dict[Op, Cost] = {}
@@ -224,6 +227,10 @@ def _only_mapped(body: Block) -> set[Op]:
 def _is_float(op: Op | None, *functions: str) -> bool:
     is_map = op is not None and op.kind in ("map", "reduce") and op.attrs["fn"] in functions
     return is_map and op is not None and op.result.dtype in (dtypes.float32, dtypes.float64)
+
+
+def _is_logic(op: Op) -> bool:
+    return op.kind == "map" and op.attrs["fn"] in ("and", "or", "xor")
 
 
 def _are_sums(users: list[Op]) -> bool:
