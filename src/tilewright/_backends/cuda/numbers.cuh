@@ -56,18 +56,52 @@ TW_FN f32 from_small_integer(i32 x) { return __fadd_rn(bit_cast<f32>(x + 0x4B400
 
 // Rounding is to nearest even. `low` goes to the lower half of a pair. The 8-bit formats saturate, and their
 // pairs widen to pairs of float16.
-TW_FN f32 to_tfloat32(f32 x) { u32 y; asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(y) : "f"(x)); return bit_cast<f32>(y); }
 TW_FN f32 from_float16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 TW_FN u32 to_float16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
 TW_FN u32 to_bfloat16_pair(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; }
 #define TW_PAIRED(NAME, INSTRUCTION) TW_FN u32 NAME(u32 x, u32 y) { asm(INSTRUCTION " %0, %0, %1;" : "+r"(x) : "r"(y)); return x; }
-#define TW_PAIRS(OP) TW_PAIRED(OP##_float16_pair, #OP ".rn.f16x2") TW_PAIRED(OP##_bfloat16_pair, #OP ".rn.bf16x2")
-TW_PAIRS(add) TW_PAIRS(sub) TW_PAIRS(mul)
+#define TW_PAIRS(FORMAT, TYPE) TW_PAIRED(add_##FORMAT, "add" TYPE) TW_PAIRED(sub_##FORMAT, "sub" TYPE) TW_PAIRED(mul_##FORMAT, "mul" TYPE)
+TW_PAIRS(float16_pair, ".rn.f16x2")
 // x ^ (bits & mask). Left to itself, ptxas takes two instructions if x and the mask are both constants.
 TW_FN u32 flip_bits(u32 x, u32 bits, u32 mask) { asm("lop3.b32 %0, %0, %1, %2, 0x78;" : "+r"(x) : "r"(bits), "r"(mask)); return x; }
 // To the lowest byte of each half. The other bytes are anything.
 TW_FN u32 spread_bytes(u8 low, u8 high) { return __byte_perm(low | u32(high) << 8, 0, 0x4140); }
+
+// ---- What older cards do in several instructions
+
+#if TW_GENERATION >= 90
+TW_FN f32 to_tfloat32(f32 x) { u32 y; asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(y) : "f"(x)); return bit_cast<f32>(y); }
+TW_PAIRS(bfloat16_pair, ".rn.bf16x2")
+#else
+// Their own conversion rounds ties away from zero.
+TW_FN f32 to_tfloat32(f32 x) {
+  const u32 bits = bit_cast<u32>(x);
+  return bit_cast<f32>((x != x ? 0x7fffffffu : bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu);
+}
+TW_FN u32 fma_bfloat16_pair(u32 x, u32 y, u32 z) { asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z)); return x; }
+TW_FN u32 add_bfloat16_pair(u32 x, u32 y) { return fma_bfloat16_pair(y, 0x3f803f80, x); }  // y * 1 + x
+TW_FN u32 sub_bfloat16_pair(u32 x, u32 y) { return fma_bfloat16_pair(y, 0xbf80bf80, x); }  // y * -1 + x
+TW_FN u32 mul_bfloat16_pair(u32 x, u32 y) { return fma_bfloat16_pair(x, y, 0x80008000); }  // x * y + -0
+#endif
+
+#if TW_GENERATION >= 89
 TW_FN u32 from_float8_e4m3fn_pair(u16 x) { u32 y; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(y) : "h"(x)); return y; }
-TW_FN f32 from_float8_e4m3fn(u8 x) { return from_float16(from_float8_e4m3fn_pair(x)); }
 TW_FN u16 to_float8_e4m3fn_pair(f32 low, f32 high) { u16 y; asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y; }
 TW_FN u16 to_float8_e5m2_pair(f32 low, f32 high) { u16 y; asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y; }
+#else
+// With their bits lined up with those of a float16, they are off only by the bias. The carry out of a NaN fills its exponent.
+TW_FN u32 from_float8_e4m3fn_pair(u16 x) {
+  const u32 high = (x & 0xffu) << 8 | (x & 0xff00u) << 16, size = high & 0x7f007f00, carry = (size + 0x01000100) & 0x80008000;
+  return mul_float16_pair((high & 0x80008000) | (size | carry) >> 1, 0x5c005c00);
+}
+// Adding a float whose last bit weighs as much as the format's rounds, and leaves the code in the lowest bits.
+template <int MANTISSA_BITS> TW_FN u32 to_float8(f32 x, f32 least_normal, f32 largest) {
+  const f32 size = fminf(fabsf(x), largest);
+  const u32 power = bit_cast<u32>(fmaxf(size, least_normal)) & 0x7f800000u, dropped = 23 - MANTISSA_BITS;
+  const u8 code = bit_cast<u32>(fmaf(bit_cast<f32>(power), 1 << dropped, size)) + ((power - bit_cast<u32>(least_normal)) >> dropped);
+  return x != x ? 0x7f : code | (bit_cast<u32>(x) >> 24 & 0x80);
+}
+TW_FN u16 to_float8_e4m3fn_pair(f32 low, f32 high) { return to_float8<3>(low, 0x1p-6f, 448) | to_float8<3>(high, 0x1p-6f, 448) << 8; }
+TW_FN u16 to_float8_e5m2_pair(f32 low, f32 high) { return to_float8<2>(low, 0x1p-14f, 57344) | to_float8<2>(high, 0x1p-14f, 57344) << 8; }
+#endif
+TW_FN f32 from_float8_e4m3fn(u8 x) { return from_float16(from_float8_e4m3fn_pair(x)); }

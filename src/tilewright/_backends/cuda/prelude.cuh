@@ -11,6 +11,11 @@ typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 
+// The card whose instructions the code may use. It is an older one if another card stands in for that.
+#ifndef TW_GENERATION
+#define TW_GENERATION (__CUDA_ARCH__ / 10)
+#endif
+
 #define TW_FN __device__ __forceinline__
 #define TW_UNROLL _Pragma("unroll")
 #define TW_ROLLED _Pragma("unroll 1")
@@ -44,8 +49,13 @@ TW_FN u32 shuffle_word(u32 word, u32 lane) { return __shfl_sync(~0u, word, lane)
 TW_FN void end_basic_block(u32 warp) { asm volatile("{.reg .pred p; setp.eq.u32 p, %0, 0xffffffff; @p trap;}" ::"r"(warp) : "memory"); }
 template <int COUNT> TW_FN void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> TW_FN void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+#if __CUDA_ARCH__ >= 900
 TW_FN void await_previous_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 TW_FN void admit_next_grid() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
+#else  // the launch itself waits
+TW_FN void await_previous_grid() {}
+TW_FN void admit_next_grid() {}
+#endif
 
 // Counts 0, 1, ..., last and starts again, so a launch that draws last + 1 times leaves the counter ready.
 __device__ u32 tw_tile_counters[1024];

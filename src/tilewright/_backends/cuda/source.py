@@ -17,6 +17,11 @@ _PTX_TYPES = {
     "int32": "s32",
 }
 _ACCUMULATOR_CONSTRAINTS = {"f32": "+f", "f64": "+d", "i32": "+r"}
+#: Before sm_90, the instruction for doubles has eight rows.
+_DOUBLES_IN_HALVES = " ".join(
+    f"mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {acc}, {{{a}}}, {{%6}}, {acc};"
+    for acc, a in (("{%0, %1}", "%4"), ("{%2, %3}", "%5"))
+)
 
 
 def cuda_source(program: Program) -> str:
@@ -59,13 +64,9 @@ def _mma_sync(call: MatrixCall) -> str:
     third = len(inputs) // 3
     operands = ", ".join([_vector(0, 4), _vector(4, 2 * third), _vector(4 + 2 * third, third), _vector(0, 4)])
     shape = f"m{call.m}n{call.n}k{call.k}"
-    return _define(
-        call,
-        "const u32* a, const u32* b",
-        f"mma.sync.aligned.{shape}.row.col.{_types(call)}.{_PTX_TYPES[call.acc.name]} {operands};",
-        4,
-        inputs,
-    )
+    ptx = f"mma.sync.aligned.{shape}.row.col.{_types(call)}.{_PTX_TYPES[call.acc.name]} {operands};"
+    whole, halves = (_define(call, "const u32* a, const u32* b", text, 4, inputs) for text in (ptx, _DOUBLES_IN_HALVES))
+    return f"#if TW_GENERATION >= 90\n{whole}#else\n{halves}#endif\n" if call.a.itemsize == 8 else whole
 
 
 def _define(call: MatrixCall, parameters: str, ptx: str, accumulators: int, inputs: list[str]) -> str:

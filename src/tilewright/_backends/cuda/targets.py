@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tilewright._backends.cuda.generations import GENERATIONS
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._backends.gpu.target import CopyEngine, MatrixUnit, Target
 from tilewright._ir import dtypes
@@ -56,37 +57,37 @@ _MMA_SYNC_WITHOUT_FLOAT8 = replace(
 )
 
 
-def _without_roles(name: str, multiprocessors: int, shared_kib: int, product_bytes_per_cycle: int) -> Target:
+def _without_roles(name: str, multiprocessors: int, product_bytes_per_cycle: int) -> Target:
     """The rate is that of the fastest card of its kind, with `mma.sync`."""
-    generation = int(name.removeprefix("sm_"))
+    generation = GENERATIONS[name]
     return Target(
         name=name,
         architecture=name,
         lanes=32,
         multiprocessors=multiprocessors,
-        shared_bytes=shared_kib * 1024,
+        shared_bytes=generation.shared_bytes,
         reserved_shared_bytes=1024,
         special_functions_per_cycle=16,
         product_bytes_per_cycle=product_bytes_per_cycle,
         group_threads=128,
         accumulator_registers={1: 192, 2: 192},
-        matrix_units=(_MMA_SYNC if generation >= 89 else _MMA_SYNC_WITHOUT_FLOAT8,),
+        matrix_units=(_MMA_SYNC if generation.instructions >= 89 else _MMA_SYNC_WITHOUT_FLOAT8,),
         matrix_moves=True,
-        matrix_stores=generation >= 90,
+        matrix_stores=generation.instructions >= 90,
         copies_asynchronously=True,
     )
 
 
 TARGETS = {
-    "sm_80": _without_roles("sm_80", multiprocessors=108, shared_kib=163, product_bytes_per_cycle=2048),
-    "sm_86": _without_roles("sm_86", multiprocessors=84, shared_kib=99, product_bytes_per_cycle=1024),
-    "sm_89": _without_roles("sm_89", multiprocessors=128, shared_kib=99, product_bytes_per_cycle=1024),
+    "sm_80": _without_roles("sm_80", multiprocessors=108, product_bytes_per_cycle=2048),
+    "sm_86": _without_roles("sm_86", multiprocessors=84, product_bytes_per_cycle=1024),
+    "sm_89": _without_roles("sm_89", multiprocessors=128, product_bytes_per_cycle=1024),
     "sm_90": Target(
         name="sm_90",
         architecture="sm_90a",
         lanes=32,
         multiprocessors=132,
-        shared_bytes=232_448,
+        shared_bytes=GENERATIONS["sm_90"].shared_bytes,
         reserved_shared_bytes=1024,
         special_functions_per_cycle=16,
         product_bytes_per_cycle=4096,
@@ -102,6 +103,6 @@ TARGETS = {
         crowded_register_split={2: (24, 240)},
         wide_register_split={2: (72, 216), 3: (56, 152)},
     ),
-    "sm_100": _without_roles("sm_100", multiprocessors=148, shared_kib=227, product_bytes_per_cycle=2048),
-    "sm_120": _without_roles("sm_120", multiprocessors=170, shared_kib=99, product_bytes_per_cycle=1024),
+    "sm_100": _without_roles("sm_100", multiprocessors=148, product_bytes_per_cycle=2048),
+    "sm_120": _without_roles("sm_120", multiprocessors=170, product_bytes_per_cycle=1024),
 }
