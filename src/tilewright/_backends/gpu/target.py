@@ -64,6 +64,9 @@ class Target:
     matrix_stores: bool = False
     #: Whether a thread can copy from global to shared memory with no register in between, and wait for that later.
     copies_asynchronously: bool = False
+    #: Whether the lanes of a warp can trade registers, and meet without the rest of the block. If not, `lanes` only
+    #: guides the choice of layouts.
+    shuffles: bool = True
 
     # ---- Only for targets with roles
 

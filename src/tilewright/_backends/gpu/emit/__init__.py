@@ -1,4 +1,4 @@
-"""Prints a plan as C++ for one thread. All that is particular to the hardware is a call into the prelude."""
+"""Prints a plan as C++, or C, for one thread. All that is particular to the hardware is a call into the prelude."""
 
 # Each of these registers the printers of some ops.
 from tilewright._backends.gpu.emit import (  # noqa: F401

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tilewright._backends.gpu.emit.emitter import Emitter
 from tilewright._backends.gpu.emit.indexing import FIRST, all_of, coordinates, guarded, is_first_copy, is_real
-from tilewright._backends.gpu.emit.numbers import c_type, literal
+from tilewright._backends.gpu.emit.numbers import bits_type, c_type, literal
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._backends.gpu.memory.accesses import Runs, pads_with_zero
 from tilewright._backends.gpu.memory.copies import SHORTEST_COPY_BYTES
@@ -20,6 +20,7 @@ class Addresses:
         self.out, self.op, self.layout, self.once = out, op, layout, once
         self.array, self.unit_axis, self.positions = op.operands[0], op.attrs["facts"].unit_axis, starts_of(op)
         self.runs: Runs = op.attrs["runs"]
+        self.type = c_type(self.array.dtype)
         assert isinstance(self.array.type, ArrayType)
         # An index of up to 32 bits that is negative becomes too large when it is read as unsigned.
         self.unsigned = f"u{max([self.array.type.index_dtype.bitwidth, *(x.dtype.bitwidth for x in self.positions)])}"
@@ -27,7 +28,9 @@ class Addresses:
         if self.is_tile:
             corner = self._offset({axis: out[start].text for axis, start in enumerate(self.positions)})
             own = self._offset(dict(zip(op.attrs["axes"], coordinates(layout, register=FIRST), strict=True)))
-            self.base = out.constant("auto", self.base + corner + own, "first")
+            first = out.name("first")
+            out.code.line(f"{out.spell.pointer(self.type)} const {first} = {self.base}{corner}{own};")
+            self.base = first
         self.room = {axis: self._room(axis) for axis in op.attrs["on_grid"]}
 
     def address(self, register: str) -> str:
@@ -53,17 +56,18 @@ class Addresses:
             return literal(self.op.attrs["padding"], self.array.dtype)
         return self.out[self.op.operands[2]][register]
 
-    def element(self, register: str) -> str:
-        type_ = c_type(self.array.dtype)
-        loaded = f"from_bits<{type_}>(load_global<Bits<{type_}>>({self.address(register)}))"
+    def element(self, register: str, load: str = "load_global") -> str:
+        generic = self.out.spell.generic
+        bits = f"{generic(load, bits_type(self.array.dtype))}({self.address(register)})"
+        loaded = f"{generic('from_bits', self.type)}({bits})"
         return f"{self.guard(register)} ? {loaded} : {self.padding(register)}"
 
     def packed(self, element: str) -> str:
         """The run whose element `i` is given by an expression."""
-        self.out.code.line(f"{c_type(self.array.dtype)} elements[{self.runs.length}];")
+        self.out.code.line(f"{self.type} elements[{self.runs.length}];")
         with self.out.code.loop("i", self.runs.length):
             self.out.code.line(f"elements[i] = {element};")
-        return f"pack<{self.runs.length}>(elements)"
+        return self.out.spell.pack(self.runs.length, self.type, "elements[0]")
 
     def move(self, whole: Callable[[], None], in_pieces: Callable[[], None]) -> None:
         """Each callback prints the statements for the run that starts at register `r`.
@@ -107,7 +111,8 @@ class Addresses:
     def _room(self, axis: int) -> str:
         """How many elements lie between a thread's first and the array's end, so that a guard is one comparison."""
         first, extent = self._index(axis, "0"), f"{self.unsigned}({self.out.extent(self.array, axis)})"
-        return self.out.constant(self.unsigned, f"{extent} - int_min<{self.unsigned}>({first}, {extent})", "room")
+        least = self.out.spell.generic("int_min", self.unsigned)
+        return self.out.constant(self.unsigned, f"{extent} - {least}({first}, {extent})", "room")
 
     def _check(self) -> str:
         code, length, regular = self.out.code, self.runs.length, self.out.name("regular")

@@ -34,18 +34,23 @@ def atomic(out: Emitter, op: Op) -> None:
     where, result = Addresses(out, op, layout, once=True), out.define(op.result)
     is_reduction = op.attrs["is_reduction"]
     word = c_type(dtype) if fn in ("min", "max") or (fn == "add" and dtype.is_float) else f"u{dtype.bitwidth}"
-    name = fn + f"_{dtype}" * is_narrow(dtype) + f"<{str(op.attrs['scope'] == 'sys').lower()}>"
+    name, is_public = fn + f"_{dtype}" * is_narrow(dtype), str(op.attrs["scope"] == "sys").lower()
+    spell, type_ = out.spell, c_type(dtype)
+    call = spell.generic(f"reduce_{name}" if is_reduction else f"atomic_{name}", is_public, of=word)
 
     def update(length: int, register: str) -> None:
-        operands = [f"bit_cast<{word}>({x[register]})" for x in [expected] * (fn == "cas") + [updates]]
-        operand = f"pack<{length}>(&{updates[register]})" if length > 1 else ", ".join(operands)
-        guard, arguments = where.guard(register), f"({word}*)({where.address(register)}), {operand}"
+        to_word = spell.generic("bit_cast", word, of=type_)
+        operands = [f"{to_word}({x[register]})" for x in [expected] * (fn == "cas") + [updates]]
+        operand = spell.pack(length, type_, updates[register]) if length > 1 else ", ".join(operands)
+        guard, arguments = where.guard(register), f"({spell.pointer(word)})({where.address(register)}), {operand}"
         if is_reduction:
-            code.line(f"reduce_{name}({guard}, {arguments});")
+            code.line(f"{call}({guard}, {arguments});")
         elif length > 1:
-            code.line(f"if ({guard}) unpack<{length}>(&{result[register]}, atomic_{name}({arguments}));")
+            code.line(f"if ({guard}) {spell.unpack(length, type_, result[register], f'{call}({arguments})')}")
         else:
-            code.line(f"if ({guard}) {result[register]} = bit_cast<{c_type(dtype)}>(atomic_{name}({arguments}));")
+            code.line(
+                f"if ({guard}) {result[register]} = {spell.generic('bit_cast', type_, of=word)}({call}({arguments}));"
+            )
 
     def in_pieces() -> None:
         with code.loop("i", where.runs.length):

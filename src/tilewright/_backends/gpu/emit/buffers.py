@@ -70,7 +70,7 @@ def write_buffer(
         run = math.gcd(run, corner[buffer.inner], layout.shape[buffer.inner])
     offset = shared_offset(buffer, _shifted(position, corner)) if any(corner) else register_offset(buffer, layout)
     with out.code.loop("r", layout.count, run):
-        store = f"store_shared({address} + {offset}, pack<{run}>(&{registers('r')}));"
+        store = out.spell.write_shared(run, c_type(buffer.dtype), registers("r"), f"{address} + {offset}")
         out.code.line(guarded([*once, *is_real(layout, position)], store))
 
 
@@ -94,8 +94,7 @@ def from_shared(out: Emitter, op: Op) -> None:
     if where or layout.is_padded:
         offset = shared_offset(buffer, _source_position(out, op, where, lasts))
     with out.code.loop("r", layout.count, run):
-        load = f"load_shared<Run<{run}, {c_type(buffer.dtype)}>>({out[source]} + {offset})"
-        out.code.line(f"unpack<{run}>(&{result['r']}, {load});")
+        out.code.line(out.spell.read_shared(run, c_type(buffer.dtype), result["r"], f"{out[source]} + {offset}"))
 
 
 def _source_position(out: Emitter, op: Op, where: Sequence[Value], lasts: Sequence[int]) -> list[str]:
@@ -104,9 +103,9 @@ def _source_position(out: Emitter, op: Op, where: Sequence[Value], lasts: Sequen
     position = _shifted(coordinates(layout), [f"u32({out[start]})" for start in where if indexed is None])
     for axis, last in enumerate(lasts):
         if axis == indexed:
-            position[axis] = f"u32(int_min<i32>(non_negative({out[where[0]]['r']}), {last}))"
+            position[axis] = f"u32({out.spell.generic('int_min', 'i32')}(non_negative({out[where[0]]['r']}), {last}))"
         elif layout.covered[axis] > layout.shape[axis]:
-            position[axis] = f"int_min<u32>({position[axis]}, {last})"
+            position[axis] = f"{out.spell.generic('int_min', 'u32')}({position[axis]}, {last})"
     return position
 
 
@@ -114,8 +113,8 @@ def _source_position(out: Emitter, op: Op, where: Sequence[Value], lasts: Sequen
 def relay(out: Emitter, op: Op) -> None:
     (buffer, *rest), shape, code = op.operands, op.attrs["shape"], out.code
     tiles, where, result = rest[: op.attrs["tiles"]], rest[op.attrs["tiles"] :], out.define(op.result)
-    address, type_ = f"{out[buffer]} + index * {buffer.dtype.itemsize}", c_type(buffer.dtype)
-    is_inside = f"index < {buffer.size}"
+    address, is_inside = f"{out[buffer]} + index * {buffer.dtype.itemsize}", f"index < {buffer.size}"
+    load, store = (out.spell.generic(name, c_type(buffer.dtype)) for name in ("load_shared", "store_shared"))
     with code.loop("first", math.prod(shape), buffer.size, rolled=True):
         out.sync()
         for tile, corner in _corners(op, tiles):
@@ -123,12 +122,12 @@ def relay(out: Emitter, op: Op) -> None:
             wanted = [*is_first_copy(layout), *is_real(layout, coordinates(layout)), is_inside]
             with code.loop("r", layout.count):
                 code.line(f"const u32 index = {flat_index(_shifted(coordinates(layout), corner), whole)} - first;")
-                code.line(guarded(wanted, f"store_shared<{type_}>({address}, {out[tile]['r']});"))
+                code.line(guarded(wanted, f"{store}({address}, {out[tile]['r']});"))
         out.sync()
         position = _source_position(out, op, where, [extent - 1 for extent in shape])
         with code.loop("r", layout_of(op.result).count):
             code.line(f"const u32 index = {flat_index(position, shape)} - first;")
-            code.line(f"if ({is_inside}) {result['r']} = load_shared<{type_}>({address});")
+            code.line(f"if ({is_inside}) {result['r']} = {load}({address});")
 
 
 def _matrix_move(out: Emitter, layout: Layout, buffer: InShared) -> tuple[str, int, list[str]] | None:

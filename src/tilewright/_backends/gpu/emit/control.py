@@ -52,9 +52,10 @@ def for_(out: Emitter, op: Op) -> None:
     if op.operands[2].constant == 1:
         head = f"for ({type_} {name} = {start}; {name} < {stop}; {name}++)"
     else:
-        left = out.declare(f"Wrapping<{type_}>", 1, "steps_left")
-        out.code.line(f"{left} = trip_count<{type_}>({start}, {stop}, {step});")
-        head = f"for ({type_} {name} = {start}; {left}--; {name} = int_add<{type_}>({name}, {step}))"
+        left = out.declare(f"u{max(counter.dtype.bitwidth, 32)}", 1, "steps_left")
+        count, add = (out.spell.generic(function, type_) for function in ("trip_count", "int_add"))
+        out.code.line(f"{left} = {count}({start}, {stop}, {step});")
+        head = f"for ({type_} {name} = {start}; {left}--; {name} = {add}({name}, {step}))"
     # Unrolling a loop of asynchronous work gains nothing, and costs registers and compile time.
     rolled = any(inner.kind in ("mma", "mma_start", "fill", "prefetch") for inner in op.walk())
     with out.code.block(f"TW_ROLLED {head}" if rolled else head):

@@ -4,7 +4,7 @@ import math
 
 from tilewright._backends.gpu.emit.assembly import asm_arguments
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
-from tilewright._backends.gpu.emit.numbers import PAIRED, c_type, calculate, literal, narrow, widen
+from tilewright._backends.gpu.emit.numbers import PAIRED, bits_type, c_type, calculate, literal, narrow, widen
 from tilewright._backends.gpu.emit.pairs import in_pairs
 from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import Op, dtypes
@@ -21,11 +21,12 @@ def map_(out: Emitter, op: Op) -> None:
     if fn == "select":
         out.compute(op.result, "{} ? {} : {}".format(*elements))
     elif fn == "bitcast":
-        out.compute(op.result, f"from_bits<{c_type(dtype)}>(bit_cast<u{8 * dtype.itemsize}>({elements[0]}))")
+        bits = f"{out.spell.generic('bit_cast', bits_type(dtype), of=c_type(source))}({elements[0]})"
+        out.compute(op.result, f"{out.spell.generic('from_bits', c_type(dtype))}({bits})")
     elif fn == "ptx":
         _inline_ptx(out, op, *elements)
     elif fn in ("floordiv", "mod") and dtype.is_integer and (divisor := int(op.operands[1].constant or 0)) > 0:
-        out.compute(op.result, _by_constant(op, elements[0], divisor))
+        out.compute(op.result, _by_constant(out, op, elements[0], divisor))
     elif fn == "max" and dtype.kind == "int" and 8 <= dtype.bitwidth <= 32 and 0 in (x.constant for x in op.operands):
         out.compute(op.result, f"non_negative({elements[op.operands[0].constant == 0]})")
     elif word := in_pairs(op, [(out[tile]["r"], out[tile]["r + 1"]) for tile in op.operands]):
@@ -35,11 +36,11 @@ def map_(out: Emitter, op: Op) -> None:
         if dtype == dtypes.float16:
             out.variables[op.result] = halves
         else:
-            _finish(out, op, calculate(op.attrs, [halves["r"]], dtypes.float16, dtype))
+            _finish(out, op, calculate(out.spell, op.attrs, [halves["r"]], dtypes.float16, dtype))
     elif fn == "div" and op.attrs.keys() <= {"fn", "precise"} and _divides_in_groups(op):
         _finish(out, op, _quotients(out, op)["r"])
     else:
-        _finish(out, op, calculate(op.attrs, elements, source, dtype))
+        _finish(out, op, calculate(out.spell, op.attrs, elements, source, dtype))
 
 
 def _finish(out: Emitter, op: Op, number: str) -> None:
@@ -60,7 +61,7 @@ def _finish(out: Emitter, op: Op, number: str) -> None:
 def _set_words(out: Emitter, target: Variable, count: int, elems: int, word: str) -> None:
     with out.code.loop("r", count, elems):
         out.code.line(f"const u32 word = {word};")
-        out.code.line(f"unpack_words<{elems}>(&{target['r']}, &word);")
+        out.code.line(f"{out.spell.generic('unpack_words', elems, of=f'u{32 // elems}')}(&{target['r']}, &word);")
 
 
 def _float8_as_float16(out: Emitter, op: Op) -> Variable:
@@ -82,14 +83,14 @@ def _quotients(out: Emitter, op: Op) -> Variable:
         for name, tile in zip("ab", op.operands, strict=True):
             numbers = (widen(out[tile][f"r + {index}"], tile.dtype) for index in range(group))
             out.code.line(f"const f32 {name}[] = {{{', '.join(numbers)}}};")
-        out.code.line(f"divide<{group}>(&{quotients['r']}, a, b);")
+        out.code.line(f"{out.spell.generic('divide', group)}(&{quotients['r']}, a, b);")
     return quotients
 
 
-def _by_constant(op: Op, element: str, divisor: int) -> str:
+def _by_constant(out: Emitter, op: Op, element: str, divisor: int) -> str:
     fn, dtype = op.attrs["fn"], op.result.dtype
     if divisor.bit_count() > 1:
-        return f"int_{fn}_by_positive<{c_type(dtype)}>({element}, {literal(divisor, dtype)})"
+        return out.spell.generic(f"int_{fn}_by_positive", c_type(dtype)) + f"({element}, {literal(divisor, dtype)})"
     action = f">> {divisor.bit_length() - 1}" if fn == "floordiv" else f"& {literal(divisor - 1, dtype)}"
     return f"{c_type(dtype)}({element} {action})"
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tilewright._backends.gpu.emit.code import Code
+from tilewright._backends.gpu.emit.dialect import Dialect
 from tilewright._backends.gpu.emit.numbers import c_type
 from tilewright._backends.gpu.interface import Field, FieldKind, MatrixCall, TensorMap
 from tilewright._backends.gpu.placed import layout_of
@@ -48,8 +49,8 @@ class Variable:
 
 
 class Emitter:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, spell: Dialect) -> None:
+        self.plan, self.spell = plan, spell
         self.code = Code(depth=1)
         self.variables: dict[Value, Variable] = {}
         #: The variables of the loops that are being printed, innermost last.
@@ -74,7 +75,7 @@ class Emitter:
         for op in block.ops:
             if op.location and op.kind != "constant":
                 self._mark(op.location)
-            PRINTERS[op.kind](self, op)
+            self.spell.printers.get(op.kind, PRINTERS[op.kind])(self, op)
         self._line = None
 
     def _mark(self, location: Location) -> None:
@@ -96,7 +97,7 @@ class Emitter:
     def fresh(self, value: Value) -> Variable:
         """A new variable that could hold `value`."""
         if isinstance(value.type, ArrayType):
-            return self.declare(view_type(value.type), 1, value.name)
+            return self.declare(self.view_type(value.type), 1, value.name)
         return self.declare(c_type(value.dtype), layout_of(value).count, value.name)
 
     def define(self, value: Value) -> Variable:
@@ -141,7 +142,7 @@ class Emitter:
     def parameter(self, kind: FieldKind, dtype: DType, argument: int = 0, axis: int = 0) -> str:
         """Only the fields that the code asks for are passed."""
         if kind in ("address", "table_address"):
-            field, type_ = Field(kind, "Q", argument), f"{c_type(dtype)}*"
+            field, type_ = Field(kind, "Q", argument), self.spell.pointer(c_type(dtype))
         else:
             character = {"int64": "q", "uint64": "Q"}.get(dtype.name, dtype.numpy.char)
             field, type_ = Field(kind, character, argument, axis), c_type(dtype)
@@ -161,7 +162,7 @@ class Emitter:
 
     def address(self, array: Value) -> str:
         if array in self.variables:
-            return f"(({c_type(array.dtype)}*){self[array]}.address)"
+            return f"(({self.spell.pointer(c_type(array.dtype))}){self[array]}.address)"
         return self.parameter("address", array.dtype, self.argument(array))
 
     def extent(self, array: Value, axis: int) -> str:
@@ -193,9 +194,14 @@ class Emitter:
     def _view_of_parameter(self, array: Value) -> str:
         assert isinstance(array.type, ArrayType)
         axes = range(array.type.ndim)
-        extents, strides = (", ".join(part(array, axis) for axis in axes) for part in (self.extent, self.stride))
-        return f"{view_type(array.type)}{{u64({self.address(array)}), {{{extents}}}, {{{strides}}}}}"
+        extents, strides = ([part(array, axis) for axis in axes] for part in (self.extent, self.stride))
+        return self.view(array.type, f"u64({self.address(array)})", extents, strides)
 
+    # ---- Arrays that are chosen or sliced at run time
 
-def view_type(type_: ArrayType) -> str:
-    return f"View<{c_type(type_.dtype)}, {c_type(type_.index_dtype)}, {type_.ndim}>"
+    def view_type(self, type_: ArrayType) -> str:
+        return self.spell.generic("View", c_type(type_.dtype), c_type(type_.index_dtype), type_.ndim)
+
+    def view(self, type_: ArrayType, address: str, extents: Iterable[str], strides: Iterable[str]) -> str:
+        lists = (f"{{{', '.join(each) or 0}}}" for each in (extents, strides))
+        return self.spell.struct(self.view_type(type_), [address, *lists])

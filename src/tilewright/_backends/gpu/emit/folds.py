@@ -10,8 +10,8 @@ from tilewright._ir import Op, Value
 _CHAINS = 4
 
 
-def _fold(op: Op, left: str, right: str) -> str:
-    return calculate(op.attrs, [left, right], op.operands[0].dtype, op.operands[0].dtype)
+def _fold(out: Emitter, op: Op, left: str, right: str) -> str:
+    return calculate(out.spell, op.attrs, [left, right], op.operands[0].dtype, op.operands[0].dtype)
 
 
 def _identity(op: Op) -> str:
@@ -32,14 +32,14 @@ def reduce(out: Emitter, op: Op) -> None:
     partial, result = out.declare(c_type(dtype), results * chains), out.define(op.result)
     row = register_among(layout, lambda digit: digit.axis != axis)
     chain = partial[f"{row} * {chains} + step % {chains}"]
-    first = f"(step ? {element} : {_fold(op, out[seed[0]][row], element)})" if seed else element
+    first = f"(step ? {element} : {_fold(out, op, out[seed[0]][row], element)})" if seed else element
     with out.code.loop("r", layout.count):
         out.code.line(f"const u32 step = {register_among(layout, lambda digit: digit.axis == axis)};")
-        out.code.line(f"{chain} = step < {chains} ? {first} : {_fold(op, chain, element)};")
+        out.code.line(f"{chain} = step < {chains} ? {first} : {_fold(out, op, chain, element)};")
     with out.code.loop("r", results):
         out.code.line(f"{result['r']} = {partial[f'r * {chains}']};")
         for index in range(1, chains):
-            out.code.line(f"{result['r']} = {_fold(op, result['r'], partial[f'r * {chains} + {index}'])};")
+            out.code.line(f"{result['r']} = {_fold(out, op, result['r'], partial[f'r * {chains} + {index}'])};")
     for lanes in op.attrs["lanes"]:
         _fold_in(out, op, op.result, lanes)
 
@@ -55,7 +55,7 @@ def _fold_in(out: Emitter, op: Op, total: Value, lanes: int) -> Variable:
     """Folds in the `total` of the lane at this XOR distance, and gives what that was."""
     other = out.fresh(total)
     out.assign(other, total, f"shuffle_xor({out[total]['r']}, {lanes})")
-    out.assign(out[total], total, _fold(op, out[total]["r"], other["r"]))
+    out.assign(out[total], total, _fold(out, op, out[total]["r"], other["r"]))
     out.code.flush()  # so that the shuffles of all rows are under way together
     return other
 
@@ -79,7 +79,7 @@ def prefix(out: Emitter, op: Op) -> None:
         out.assign(before, tile, _identity(op))
         out.assign(total, tile, element)
         for lanes in op.attrs["lanes"]:
-            folded = _fold(op, _fold_in(out, op, op.results[1], lanes)["r"], before["r"])
+            folded = _fold(out, op, _fold_in(out, op, op.results[1], lanes)["r"], before["r"])
             out.assign(before, tile, f"(lane & {lanes}) {'==' if reverse else '!='} 0 ? {folded} : {before['r']}")
         return
     running = total[register_among(layout, lambda digit: digit.axis != axis)]
@@ -88,4 +88,4 @@ def prefix(out: Emitter, op: Op) -> None:
         out.code.line(f"const u32 r = {f'{layout.count - 1} - i' if reverse else 'i'};")
         out.code.line(f"const bool first = {step} == {layout.shape[axis] - 1 if reverse else 0};")
         out.code.line(f"{before['r']} = first ? {_identity(op)} : {running};")
-        out.code.line(f"{running} = first ? {element} : {_fold(op, running, element)};")
+        out.code.line(f"{running} = first ? {element} : {_fold(out, op, running, element)};")

@@ -3,7 +3,7 @@
 from tilewright._backends.gpu.emit.addresses import Addresses
 from tilewright._backends.gpu.emit.atomics import fenced
 from tilewright._backends.gpu.emit.emitter import Emitter, prints
-from tilewright._backends.gpu.emit.numbers import c_type
+from tilewright._backends.gpu.emit.numbers import bits_type, c_type
 from tilewright._backends.gpu.emit.staging import staged_store
 from tilewright._backends.gpu.placed import layout_of
 from tilewright._ir import Op
@@ -16,20 +16,20 @@ def read(out: Emitter, op: Op) -> None:
     where, result = Addresses(out, op, layout, once="order" in op.attrs), out.define(op.result)
     if "order" in op.attrs:
         with fenced(out, op), code.loop("r", layout.count):
-            element = f"from_bits<{type_}>(load_relaxed<Bits<{type_}>>({where.address('r')}))"
-            code.line(f"{result['r']} = {where.guard('r')} ? {element} : {where.padding('r')};")
+            code.line(f"{result['r']} = {where.element('r', 'load_relaxed')};")
         return
-    length, caching = where.runs.length, op.attrs["caching"]
+    length, run_type = where.runs.length, out.spell.run(where.runs.length, type_)
+    load = out.spell.generic("load_global_if", op.attrs["caching"], of=run_type)
     # Runs stay packed until all are on their way, since unpacking one waits for it.
-    run = out.declare(f"Run<{length}, {type_}>", layout.count // length)[f"r / {length}"]
+    run = out.declare(run_type, layout.count // length)[f"r / {length}"]
 
     def whole() -> None:
         code.line(f"{run} = {where.packed(where.padding('(r + i)'))};")
-        code.line(f"load_global_if<{caching}>({where.guard('r')}, {run}, {where.address('r')});")
+        code.line(f"{load}({where.guard('r')}, {run}, {where.address('r')});")
 
     where.move(whole, lambda: code.line(f"{run} = {where.packed(where.element('(r + i)'))};"))
     with code.loop("r", layout.count, length):
-        code.line(f"unpack<{length}>(&{result['r']}, {run});")
+        code.line(out.spell.unpack(length, type_, result["r"], run))
 
 
 @prints("store", "scatter")
@@ -37,19 +37,18 @@ def write(out: Emitter, op: Op) -> None:
     if "staging" in op.attrs:
         staged_store(out, op)
         return
-    tile, code = accessed_tile(op), out.code
+    tile, code, spell = accessed_tile(op), out.code, out.spell
     registers = out.addressable(tile)
     where = Addresses(out, op, layout_of(tile), once=True)
 
     def store(length: int, register: str) -> None:
         guard, address = where.guard(register), where.address(register)
         if "order" in op.attrs:
-            bits = f"bit_cast<Bits<{c_type(tile.dtype)}>>({registers[register]})"
-            code.line(f"if ({guard}) store_relaxed({address}, {bits});")
+            bits = f"{spell.generic('bit_cast', bits_type(tile.dtype), of=where.type)}({registers[register]})"
+            code.line(f"if ({guard}) {spell.generic('store_relaxed', of=bits_type(tile.dtype))}({address}, {bits});")
         else:
-            code.line(
-                f"store_global_if<{op.attrs['caching']}>({guard}, {address}, pack<{length}>(&{registers[register]}));"
-            )
+            call = spell.generic("store_global_if", op.attrs["caching"], of=spell.run(length, where.type))
+            code.line(f"{call}({guard}, {address}, {spell.pack(length, where.type, registers[register])});")
 
     def in_pieces() -> None:
         with code.loop("i", where.runs.length):

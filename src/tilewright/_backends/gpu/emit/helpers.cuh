@@ -1,4 +1,4 @@
-// Plain C++ that generated code uses on every target.
+// What generated code uses on every target whose language is C++.
 
 // ---- Runs of N elements, moved as one
 
@@ -69,6 +69,7 @@ template <class T, class Index, int RANK> struct View {
     return part;
   }
 };
+template <class V, class... Rest> TW_FN V slice(const V& view, Rest... rest) { return view.slice(rest...); }
 
 // ---- Shared memory
 
@@ -81,6 +82,10 @@ template <u32 PERIOD> TW_FN u32 skewed_offset(u32 offset) { return offset ^ offs
 template <u32 PERIOD> TW_FN u32 skewed_offset(u32 offset, u32 further) {
   return (skewed_offset<PERIOD>(offset) ^ skewed_offset<PERIOD>(further) % 128) + further / 128 * 128;
 }
+// As generated code calls them. With the sizes as plain arguments, NVVM makes longer code.
+#define swizzled_offset(ROWS, WIDTH, ...) swizzled_offset<ROWS, WIDTH>(__VA_ARGS__)
+#define skewed_offset(PERIOD, ...) skewed_offset<PERIOD>(__VA_ARGS__)
+#define skewed_sum(PERIOD, ...) skewed_offset<PERIOD>(__VA_ARGS__)
 TW_FN u64 descriptor(u64 base, u32 address_over_16) { return base >> 32 << 32 | (u32(base) + address_over_16); }
 
 // Copies a tile whose rows may start at any element into panels of PANEL_ROWS, with zeros after `rows` of them and
@@ -96,7 +101,7 @@ TW_FN bool copy_loose_rows(u32 to, const T* corner, i64 stride, i32 rows, i64 st
       TW_ROLLED for (u32 pass = 0; pass < STEP / DOWN; pass++) {
         // With an odd pitch, every warp gets its share of the slow rows.
         const u32 row = top + pass * DOWN + (thread / ACROSS ^ pass), column = panel + thread % ACROSS * N;
-        const u32 place = to + swizzled_offset<PANEL_ROWS, WIDTH>(row, column * sizeof(T));
+        const u32 place = to + swizzled_offset(PANEL_ROWS, WIDTH, row, column * sizeof(T));
         const T* from = corner + row * stride + column;
         i32 room[N];
         TW_UNROLL for (u32 j = 0; j < N; j++) room[j] = u64(start) + column + j < u64(extent) ? rows - i32(row) : 0;

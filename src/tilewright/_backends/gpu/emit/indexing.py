@@ -83,7 +83,7 @@ def register_offset(buffer: InShared, layout: Layout) -> str:
         return shared_offset(buffer, coordinates(layout))
     parts = coordinates(layout, register=FIRST), coordinates(layout, thread=FIRST)
     thread, register = (shared_offset(replace(buffer, skew_bytes=0), position) for position in parts)
-    return f"skewed_offset<{buffer.skew_bytes}>({thread}, {register})"
+    return f"skewed_sum({buffer.skew_bytes}, {thread}, {register})"
 
 
 def shared_offset(buffer: InShared, position: Sequence[str]) -> str:
@@ -94,6 +94,6 @@ def shared_offset(buffer: InShared, position: Sequence[str]) -> str:
     row = flat_index([position[axis] for axis in outer], [buffer.shape[axis] for axis in outer])
     byte = times(position[buffer.inner], buffer.dtype.itemsize)
     if buffer.swizzle_bytes:
-        return f"swizzled_offset<{buffer.rows}, {buffer.swizzle_bytes}>({row}, {byte})"
+        return f"swizzled_offset({buffer.rows}, {buffer.swizzle_bytes}, {row}, {byte})"
     offset = total([times(row, buffer.shape[buffer.inner] * buffer.dtype.itemsize), byte])
-    return f"skewed_offset<{buffer.skew_bytes}>({offset})" if buffer.skew_bytes else offset
+    return f"skewed_offset({buffer.skew_bytes}, {offset})" if buffer.skew_bytes else offset

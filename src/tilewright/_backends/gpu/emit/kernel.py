@@ -1,9 +1,9 @@
 """Prints the frame of a kernel: its parameters, its barriers and its two roles."""
 
 import struct
-from importlib.resources import files
 
 from tilewright._backends.gpu.emit.blocks import run_blocks
+from tilewright._backends.gpu.emit.dialect import Dialect
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, identifier
 from tilewright._backends.gpu.emit.numbers import is_narrow, narrow
 from tilewright._backends.gpu.emit.turns import token
@@ -13,12 +13,12 @@ from tilewright._backends.gpu.plan import Plan
 from tilewright._ir import TileType, dtypes
 
 
-def emit_kernel(plan: Plan) -> Program:
-    out = Emitter(plan)
+def emit_kernel(plan: Plan, dialect: Dialect | None = None) -> Program:
+    out = Emitter(plan, dialect or Dialect())
     _bind_scalars(out)
     thread = f"thread_index() % {plan.consumer_threads}" if plan.packed > 1 else "thread_index()"
     out.code.line(f"const u32 thread = {thread}, lane = thread % {plan.target.lanes}, shared = shared_base();")
-    if plan.memory.size_bytes:
+    if plan.memory.size_bytes and plan.target.shuffles:
         # The shuffle tells the compiler that all lanes agree, so that what follows from it takes uniform registers.
         out.code.line(f"const u32 warp = shuffle_word(thread / {plan.target.lanes}, 0);")
     if [op.kind for op in plan.consumer.body.ops if op.kind in ("admit_next", "await_previous")][:1] == ["admit_next"]:
@@ -29,16 +29,8 @@ def emit_kernel(plan: Plan) -> Program:
         _consumer(out)
 
     fields = sorted(out.fields, key=lambda field: -struct.calcsize(field.format))
-    members = [f"TensorMap {name};" for name in out.tensor_maps.values()]
-    members += ["{} {};".format(*out.fields[field]) for field in fields]
-    symbol = f"tilewright_{identifier(plan.consumer.name)}"
-    body = [
-        *(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in ("numbers.cuh", "helpers.cuh")),
-        "\n  ".join(["struct alignas(64) Params {", *members]) + "\n};\n",
-        f"TW_KERNEL({symbol}, {plan.threads}, {plan.resident_blocks}) {{\n{out.code.text()}\n}}\n",
-    ]
     interface = Interface(
-        symbol,
+        f"tilewright_{identifier(plan.consumer.name)}",
         plan.threads,
         plan.memory.size_bytes,
         plan.order is not None,
@@ -51,7 +43,7 @@ def emit_kernel(plan: Plan) -> Program:
         block_per_tile=bool(plan.order and not plan.order.persistent),
         paired_axis=plan.pairing.axis if plan.pairing else None,
     )
-    return Program("\n".join(body), tuple(out.matrix_calls), interface, plan.remarks)
+    return Program(out.spell.kernel(out, interface, out.code.text()), tuple(out.matrix_calls), interface, plan.remarks)
 
 
 def _bind_scalars(out: Emitter) -> None:

@@ -1,12 +1,9 @@
 """Prints the arrays that a kernel picks out of lists, and the flat views of arrays."""
 
-from tilewright._backends.gpu.emit.emitter import Emitter, prints, view_type
+from tilewright._backends.gpu.emit.emitter import Emitter, prints
 from tilewright._backends.gpu.emit.numbers import c_type
 from tilewright._backends.gpu.interface import ListTable
 from tilewright._ir import ArrayType, ListType, Op, Value, dtypes
-
-#: Half of what a launch can pass. Tables that take more together go through global memory.
-_PASSED_TABLES_BYTES = 16000
 
 
 @prints("length")
@@ -18,23 +15,22 @@ def length(out: Emitter, op: Op) -> None:
 def item(out: Emitter, op: Op) -> None:
     (arrays, index), type_ = op.operands, op.result.type
     assert isinstance(type_, ArrayType)
-    clamped = out.constant("i32", f"non_negative(int_min<i32>({out[index]}, {_length(out, arrays)} - 1))", "item")
+    least = out.spell.generic("int_min", "i32")
+    clamped = out.constant("i32", f"non_negative({least}({out[index]}, {_length(out, arrays)} - 1))", "item")
     out.item_indices[op.result] = clamped
     table, width = _table(out, arrays), ListTable.width(type_.ndim)
     address, *words = (f"{table}[{clamped} * {width} + {column}]" for column in range(width))
-    extents = ", ".join(f"{c_type(type_.index_dtype)}({extent})" for extent in words[: type_.ndim])
-    strides = ", ".join(words[type_.ndim :])
-    out.compute(op.result, f"{view_type(type_)}{{u64({address}), {{{extents}}}, {{{strides}}}}}")
+    extents = (f"{c_type(type_.index_dtype)}({extent})" for extent in words[: type_.ndim])
+    address = out.spell.listed_address(out.argument(arrays), address)
+    out.compute(op.result, out.view(type_, address, extents, words[type_.ndim :]))
 
 
 @prints("flat")
 def flat(out: Emitter, op: Op) -> None:
     array, start, elements = op.operands
     assert isinstance(op.result.type, ArrayType)
-    out.compute(
-        op.result,
-        f"{view_type(op.result.type)}{{u64({out.address(array)} + {out[start]}), {{{out[elements]}}}, {{1}}}}",
-    )
+    address = f"u64({out.address(array)} + {out[start]})"
+    out.compute(op.result, out.view(op.result.type, address, [out[elements].text], ["1"]))
 
 
 def _length(out: Emitter, arrays: Value) -> str:
@@ -42,7 +38,7 @@ def _length(out: Emitter, arrays: Value) -> str:
 
 
 def _table(out: Emitter, arrays: Value) -> str:
-    if sum(map(_table_words, out.plan.consumer.facts)) * dtypes.int64.itemsize > _PASSED_TABLES_BYTES:
+    if sum(map(_table_words, out.plan.consumer.facts)) * dtypes.int64.itemsize > out.spell.passed_tables_bytes:
         return out.parameter("table_address", dtypes.int64, out.argument(arrays))
     return out.table(out.argument(arrays), _table_words(arrays))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright._backends.gpu.emit.dialect import Dialect
 from tilewright._ir import DType, dtypes, numerics
 
 _OPERATORS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^"}
@@ -32,18 +33,22 @@ def c_type(dtype: DType) -> str:
     return f"{'u' if _is_encoded(dtype) else dtype.kind[0]}{8 * dtype.itemsize}"
 
 
+def bits_type(dtype: DType) -> str:
+    return f"u{8 * dtype.itemsize}"
+
+
 def literal(value: bool | int | float, dtype: DType) -> str:
     if dtype.kind == "bool":
         return "true" if value else "false"
     if not dtype.is_float:
         if dtype == dtypes.int32 and abs(value) < 2**31:
             return f"{int(value)}" if value >= 0 else f"({int(value)})"
-        return f"{c_type(dtype)}({int(value) % 2**dtype.bitwidth}ull)"
-    bits = f"u{8 * dtype.itemsize}({numerics.to_bits(value, dtype):#x})"
+        return f"{c_type(dtype)}({int(value) % 2**dtype.bitwidth}u)"
+    bits = f"{bits_type(dtype)}({numerics.to_bits(value, dtype):#x})"
     if is_narrow(dtype):
         return bits
     if not math.isfinite(value):
-        return f"bit_cast<{c_type(dtype)}>({bits})"
+        return f"as_{c_type(dtype)}({bits})"
     return f"({dtype.numpy.type(value).item()!r}{'f' if dtype.itemsize == 4 else ''})"
 
 
@@ -60,11 +65,11 @@ def narrow(number: str, dtype: DType, options: Mapping[str, Any]) -> str:
     return f"to_{dtype}({number})" if dtype.is_restricted else number
 
 
-def calculate(options: Mapping[str, Any], elements: Sequence[str], dtype: DType, result: DType) -> str:
+def calculate(spell: Dialect, options: Mapping[str, Any], elements: Sequence[str], dtype: DType, result: DType) -> str:
     """The function `options["fn"]` of elements of `dtype`. A result that needs narrowing is left in f32."""
     fn, numbers = options["fn"], [widen(element, dtype) for element in elements]
     if fn == "cast":
-        return _cast(numbers[0], dtype, result)
+        return _cast(spell, numbers[0], dtype, result)
     if fn in _OPERATORS:
         return f"{c_type(result)}({numbers[0]} {_OPERATORS[fn]} {numbers[1]})"
     if fn == "not":
@@ -74,20 +79,21 @@ def calculate(options: Mapping[str, Any], elements: Sequence[str], dtype: DType,
     if fn == "assume":
         return numbers[0]
     if not dtype.is_float:
-        return f"int_{fn}<{c_type(dtype)}>({', '.join(numbers)})"
-    return _float_function(options, numbers, dtype)
+        return spell.generic(f"int_{fn}", c_type(dtype)) + f"({', '.join(numbers)})"
+    return _float_function(spell, options, numbers, dtype)
 
 
-def _float_function(options: Mapping[str, Any], numbers: Sequence[str], dtype: DType) -> str:
+def _float_function(spell: Dialect, options: Mapping[str, Any], numbers: Sequence[str], dtype: DType) -> str:
     name = fn = options["fn"]
+    type_ = "f64" if dtype == dtypes.float64 else "f32"
     if options.get("rounding"):
-        name = f"{fn}_{options['rounding']}"
+        name = spell.generic(f"{fn}_{options['rounding']}", of=type_)
     elif options.get("propagate_nan"):
-        name = f"{fn}_or_nan"
+        name = spell.generic(f"{fn}_or_nan", of=type_)
     elif options.get("approx") or (fn == "exp" and is_narrow(dtype)):  # 16 bits are too few to show its error
         name = f"{fn}_approx"
     elif fn in ("floordiv", "mod"):
-        name = f"float_{fn}"
+        name = spell.generic(f"float_{fn}", of=type_)
     elif fn == "fma" and is_narrow(dtype):
         name = "fma_to_odd"
 
@@ -104,7 +110,7 @@ def _float_function(options: Mapping[str, Any], numbers: Sequence[str], dtype: D
     return f"{name}({', '.join(numbers)})"
 
 
-def _cast(number: str, source: DType, result: DType) -> str:
+def _cast(spell: Dialect, number: str, source: DType, result: DType) -> str:
     if result.kind == "bool":
         return f"({number} != 0)"
     if result.is_float and result != dtypes.float64 and source.is_integer and source.bitwidth <= 16:
@@ -112,7 +118,7 @@ def _cast(number: str, source: DType, result: DType) -> str:
     if result.is_float and (is_narrow(result) or result.is_restricted):
         # An integer that is inexact in f32 overflows a format with a short exponent.
         is_twice_rounded = source == dtypes.float64 or (source.is_integer and result in _WITH_LONG_EXPONENT)
-        return f"round_to_odd({number})" if is_twice_rounded else f"f32({number})"
+        return f"{spell.generic('round_to_odd', of=c_type(source)) if is_twice_rounded else 'f32'}({number})"
     if source.is_float and not result.is_float and result.bitwidth < 32:
         number = f"i32({number})"
     return f"{c_type(result)}({number})"

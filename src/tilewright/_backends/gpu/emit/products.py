@@ -93,7 +93,10 @@ def _multiply_adds(out: Emitter, op: Op, acc: Variable) -> None:
     unrolled = math.gcd(depth, SWIZZLE_ROWS)
     with out.code.loop("k", depth, unrolled, rolled=True), out.code.loop("first", unrolled, vector):
         a, b = (_read_operand(out, tile, layout, k_axis, vector) for tile, k_axis in sides)
-        update = f"{acc['r']} + {a} * {b}" if op.result.dtype.is_float else f"int_add({acc['r']}, int_mul({a}, {b}))"
+        update = f"{acc['r']} + {a} * {b}"
+        if not op.result.dtype.is_float:
+            add, mul = (out.spell.generic(name, c_type(op.result.dtype)) for name in ("int_add", "int_mul"))
+            update = f"{add}({acc['r']}, {mul}({a}, {b}))"
         with out.code.loop("j", vector):
             out.code.each(layout.count, f"{acc['r']} = {update};")
 
@@ -104,7 +107,8 @@ def _read_operand(out: Emitter, tile: Value, layout: Layout, k_axis: int, vector
     assert isinstance(buffer, InShared)
     position = coordinates(own)
     if own.is_padded:
-        position = [f"int_min<u32>({x}, {extent - 1})" for x, extent in zip(position, own.shape, strict=True)]
+        least = out.spell.generic("int_min", "u32")
+        position = [f"{least}({x}, {extent - 1})" for x, extent in zip(position, own.shape, strict=True)]
     position[k_axis] = "(k + first + j)"
     if buffer.inner == k_axis:
         run, steps, index = vector, (1, vector), f"{{}} * {vector} + j"
@@ -113,8 +117,8 @@ def _read_operand(out: Emitter, tile: Value, layout: Layout, k_axis: int, vector
         steps, index = (run, 1), f"j * {own.count} + {{}}"
     out.code.line(f"{c_type(tile.dtype)} {name}[{own.count * vector}];")
     with out.code.loop("j", vector, steps[1]), out.code.loop("r", own.count, steps[0]):
-        load = f"load_shared<Run<{run}, {c_type(tile.dtype)}>>({out[tile]} + {shared_offset(buffer, position)})"
-        out.code.line(f"unpack<{run}>(&{name}[{index.format('r')}], {load});")
+        first, address = f"{name}[{index.format('r')}]", f"{out[tile]} + {shared_offset(buffer, position)}"
+        out.code.line(out.spell.read_shared(run, c_type(tile.dtype), first, address))
     factor = f"{name}[{index.format(register_among(layout, lambda digit: digit.axis != k_axis))}]"
     return widen(factor, tile.dtype) if tile.dtype.is_float else f"i32({factor})"
 

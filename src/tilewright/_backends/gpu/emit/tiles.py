@@ -5,7 +5,7 @@ from tilewright._backends.gpu.emit.indexing import FIRST, all_of, coordinates, r
 from tilewright._backends.gpu.emit.numbers import c_type, literal
 from tilewright._backends.gpu.layouts.routes import Fetch, lane_bits
 from tilewright._backends.gpu.placed import InShared, layout_of
-from tilewright._ir import Op, dtypes
+from tilewright._ir import ArrayType, Op, dtypes
 
 
 @prints("constant")
@@ -28,7 +28,9 @@ def query(out: Emitter, op: Op) -> None:
 @prints("slice")
 def slice_(out: Emitter, op: Op) -> None:
     array, start, stop = (out[operand] for operand in op.operands)
-    out.compute(op.result, f"{array}.slice({op.attrs['axis']}, {start}, {stop})")
+    assert isinstance(op.result.type, ArrayType)
+    call = out.spell.generic("slice", of=out.view_type(op.result.type))
+    out.compute(op.result, f"{call}({array}, {op.attrs['axis']}, {start}, {stop})")
 
 
 @prints("iota")
