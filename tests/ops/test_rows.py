@@ -80,6 +80,19 @@ def test_a_row_far_from_zero_keeps_its_variance(device, width, dtype):
     assert_close(ops.layer_norm(x).double(), functional.layer_norm(x.double(), [width]), atol=1e-4, rtol=1e-3)
 
 
+@natively
+@pytest.mark.parametrize("value", [12345.678, 1.2345e10])
+def test_a_constant_row_is_normalised_to_zero(device, value):
+    for width in 100, 1000, 5000:
+        assert not ops.layer_norm(torch.full((2, width), value, device=device)).any()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_no_eps_means_what_it_does_in_pytorch(dtype):
+    x = torch.randn(3, 8, dtype=dtype) * 1e-8
+    assert_close(ops.rms_norm(x, eps=None), functional.rms_norm(x, [8]), atol=0, rtol=0.01)
+
+
 def test_a_residual_may_be_wider_and_either_result_may_go_unused():
     x, residual = torch.randn(5, 9).bfloat16().requires_grad_(), torch.randn(5, 9, requires_grad=True)
     for which in (0, 1):
@@ -149,6 +162,14 @@ def test_compiled_dropout_draws_afresh(device):
     masks = [*twice(x), *twice(x)]
     assert len({tuple(mask.tolist()) for mask in masks}) == 4
     assert torch.equal(masks[3], *torch.autograd.grad(masks[3].sum(), x))
+
+
+@pytest.mark.parametrize("draw", [ops.dropout, ops.sample])
+def test_a_seed_may_be_symbolic(draw):
+    compiled, x = torch.compile(draw, fullgraph=True, dynamic=True, backend="eager"), torch.randn(30, 8)
+    for seed, stance in (3, "default"), (4, "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            assert torch.equal(compiled(x, seed=seed), draw(x, seed=seed))
 
 
 @pytest.mark.gpu

@@ -28,26 +28,40 @@ def dropout(x: Array, p: float = 0.5, training: bool = True, *, seed: int | Arra
     give one mask on every target. The probability is rounded to a multiple of 2**-16.
     """
     check_array("x", x)
-    if not 0 <= p <= 1:
-        raise ValueError(f"`p` must be from 0 to 1, not {p}")
+    if p is None or isinstance(p, str) or not 0 <= p <= 1:
+        raise ValueError(f"`p` must be from 0 to 1, not {p!r}")
     if not training or p == 0:
         return x
+    return _dropout(x, p, *number_or_array(seed, x))
+
+
+def number_or_array(seed: int | Array | None, x: Array) -> tuple[int, Array | None]:
+    """A seed as a schema can carry it."""
     if seed is None:
         if not is_tensor(x):
-            raise TypeError("`seed` is needed where `x` is not a PyTorch tensor")
+            raise TypeError("`seed` is needed for arrays that are not PyTorch's")
         seed = sys.modules["torch"].randint(2**63 - 1, (), device=x.device)
-    if hasattr(seed, "ndim") and not isinstance(seed, np.integer):
-        return _dropout(x, p, 0, seed)
-    if isinstance(seed, (float, str)) or not 0 <= seed < 2**63:
+    if not isinstance(seed, (int, float, np.number)) and type(seed).__name__ != "SymInt":
+        return 0, seed
+    if isinstance(seed, (float, np.floating)) or not 0 <= seed < 2**63:
         raise ValueError(f"`seed` must be an integer from 0 to 2**63 - 1, not {seed!r}")
-    return _dropout(x, p, seed, None)
+    return seed, None
+
+
+def check_seed(seed: Array | None) -> None:
+    if seed is not None:
+        check("seed", seed, (1,) * seed.ndim, (tw.int64,))
+
+
+def scalar_of(source: Any) -> Tile:
+    """In a kernel, from a scalar or an array of one element."""
+    return tw.load(source, (0,) * source.ndim, ()) if isinstance(source, tw.Array) else source
 
 
 @operator()
 def _dropout(x: Array, p: float, number: int, seed: Array | None) -> Iterator[Array]:
     check("x", x, None, FLOATS)
-    if seed is not None:
-        check("seed", seed, (1,) * seed.ndim, (tw.int64,))
+    check_seed(seed)
     yield (out := empty(x))
     blocks, gain = tw.cdiv(math.prod(x.shape), _DRAWS * _SHARING), 1 / (1 - p) if p < 1 else 0
     source = np.int64(number) if seed is None else seed
@@ -62,8 +76,7 @@ def _dropout_gradient(grad_out: Array, p: float, number: int, seed: Array) -> An
 @tw.kernel
 def dropout_kernel(x: Array, out: Array, seed: Any, threshold: Tile, gain: Tile) -> None:
     tile = widened(tw.load(x, tw.bid(0), _DRAWS * _SHARING))
-    key = tw.load(seed, (0,) * seed.ndim, ()) if isinstance(seed, tw.Array) else seed
-    words = tw.philox(key, tw.arange(_DRAWS, dtype=tw.int32)[:, None], tw.bid(0), 0, 0)
+    words = tw.philox(scalar_of(seed), tw.arange(_DRAWS, dtype=tw.int32)[:, None], tw.bid(0), 0, 0)
     draws = tw.cat(tuple(half for word in words for half in (word & 0xFFFF, word >> _BITS)), 1).reshape((-1,))
     kept = tw.where(draws.astype(tw.int32) >= threshold, tile * gain.astype(tile.dtype), 0)
     tw.store(out, tw.bid(0), kept.astype(out.dtype))

@@ -41,12 +41,15 @@ def _refusing_normalized_shape(function: Callable[_P, Any]) -> Callable[_P, Any]
 
 
 @_refusing_normalized_shape
-def rms_norm(x: Array, weight: Array | None = None, eps: float = 1e-6, *, residual: Array | None = None) -> Any:
+def rms_norm(x: Array, weight: Array | None = None, eps: float | None = 1e-6, *, residual: Array | None = None) -> Any:
     """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis, or over as many last axes as `weight` has.
 
     The result has the dtype of `x`, and `weight` may have any float dtype. With a `residual` of the shape of `x`, it
-    normalises `x + residual` and returns a pair: the result, and that sum in the dtype of `residual`.
+    normalises `x + residual` and returns a pair: the result, and that sum in the dtype of `residual`. As in PyTorch,
+    `eps=None` is the epsilon of the dtype that it computes in.
     """
+    if eps is None:
+        eps = 2.0**-52 if getattr(x, "itemsize", 0) == 8 else 2.0**-23
     return _normalise(x, residual, weight, None, eps, False)
 
 
@@ -164,8 +167,8 @@ def norm_kernel(
 
     share = 1 / length.astype(wide)
     miss, square = tuple(each * share for each in rows.summarise(sums, add_each, (0, 0), wide))
-    miss = miss if CENTRES and (is_sampled or PASSES != "whole") else 0
-    scale = tw.rsqrt(square - miss * miss + eps.astype(wide))
+    miss, variance = (miss, tw.maximum(square - miss * miss, 0)) if CENTRES else (0, square)
+    scale = tw.rsqrt(variance + eps.astype(wide))
 
     def write(j: Tile) -> None:
         tile = piece(j)

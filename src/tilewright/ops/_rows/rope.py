@@ -30,8 +30,9 @@ def rope_tables(
     "llama3", "yarn" or "longrope". Its `rope_theta` is the default for `theta`, which is otherwise 10000, and its
     `partial_rotary_factor` multiplies `dim`. "dynamic" and "longrope" take `length` as that of the sequence.
     """
-    if length < 0:
-        raise ValueError(f"`length` must be 0 or more, not {length}")
+    for name, size in ("length", length), ("dim", dim):
+        if size is None or isinstance(size, (float, str)) or size < 0:
+            raise ValueError(f"`{name}` must be an integer of 0 or more, not {size!r}")
     cos, sin = _rope_tables(like, length, *scaled_frequencies(length, dim, theta, scaling or {}))
     return cos, sin
 
@@ -41,7 +42,9 @@ def _rope_tables(like: Array, length: int, frequencies: Sequence[float], gain: f
     check("like", like, None, FLOATS)
     wide = sum_dtype(dtype_of(like))
     yield (tables := tuple(empty(like, (length, len(frequencies)), wide) for _ in range(2)))
-    tables_kernel[tw.cdiv(length, _TABLE_ROWS),](*tables, tuple(frequencies), gain)
+    # As bits, since a float argument would be narrowed to float32, and a constant would compile anew.
+    bits = np.array([gain, *frequencies], np.float64).view(np.int64)
+    tables_kernel[tw.cdiv(length, _TABLE_ROWS),](*tables, tuple(bits))
 
 
 @_rope_tables.gradient
@@ -50,10 +53,11 @@ def _rope_tables_gradient() -> Any:
 
 
 @tw.kernel
-def tables_kernel(cos: Array, sin: Array, FREQUENCIES: tw.Constant[Any], GAIN: tw.Constant[Any]) -> None:
-    angles = columns(tw.bid(0), _TABLE_ROWS)[:, None] * tw.astile(FREQUENCIES, dtype=tw.float64)
-    tw.store(cos, (tw.bid(0), 0), (tw.cos(angles) * GAIN).astype(cos.dtype))
-    tw.store(sin, (tw.bid(0), 0), (tw.sin(angles) * GAIN).astype(sin.dtype))
+def tables_kernel(cos: Array, sin: Array, bits: Any) -> None:
+    gain, frequencies = tw.bitcast(bits[0], tw.float64), tw.bitcast(tw.astile(bits[1:], dtype=tw.int64), tw.float64)
+    angles = columns(tw.bid(0), _TABLE_ROWS)[:, None] * frequencies
+    tw.store(cos, (tw.bid(0), 0), (tw.cos(angles) * gain).astype(cos.dtype))
+    tw.store(sin, (tw.bid(0), 0), (tw.sin(angles) * gain).astype(sin.dtype))
 
 
 def rope(
