@@ -32,8 +32,11 @@ def launch_passes(kernel: Any, tiling: Tiling, x: Array, *args: Any, writes_rows
     """`x` is a matrix, or a stack of them. After `args` the kernel takes what `Rows` does."""
     blocks, tile = blocks_for(x, tiling), (1, tiling.rows, tiling.width)[-x.ndim :]
     kernel = _with_warp_groups(kernel, tiling.warp_groups) if tiling.warp_groups else kernel
-    if tiling.is_whole or not 0 < blocks < (processors := tw.device(x).processors):
-        kernel[blocks,](x, *args, None, tile, "whole" if tiling.is_whole else "both")
+    if tiling.is_whole:
+        launch_next(kernel, (blocks,), x, *args, None, tile, "whole")
+        return
+    if not 0 < blocks < (processors := tw.device(x).processors):
+        kernel[blocks,](x, *args, None, tile, "both")
         return
     if tiling.rows == 1:
         tile = (*tile[:-1], min(tiling.width, _SHARED_PIECE))
@@ -58,8 +61,10 @@ def own_rows(x: Array, tile: tuple[int, ...]) -> Any:
 
 
 def rows_of(x: Array, parts: Array, tile: tuple[int, ...], passes: str) -> "Rows":
-    if passes == "second":
+    if passes in ("whole", "second"):
         tw.grid_dependency_control_wait()
+    if passes == "whole":  # between the products of a decoding step, its launch would take longer than its work
+        tw.grid_dependency_control_launch_dependents()
     return Rows(own_rows(x, tile), tw.cdiv(x.shape[-1], tile[-1]).astype(tw.int32), parts, tile, passes)
 
 
