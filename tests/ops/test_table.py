@@ -107,7 +107,7 @@ def test_an_array_on_another_device_or_of_another_kind_is_named(entry):
     _, arguments = first_case(entry, "cpu")
     names = [name for name, x in arguments.items() if isinstance(x, torch.Tensor)]
     for name in names:
-        wrong = ["text", arguments[name].to(torch.complex64)] + [arguments[name].to("meta")] * (len(names) > 1)
+        wrong = ["text", arguments[name].to(torch.uint16)] + [arguments[name].to("meta")] * (len(names) > 1)
         for value in wrong:
             with pytest.raises((TypeError, ValueError), match=f"`{name}`"):
                 entry.function(**arguments | {name: value})

@@ -33,6 +33,8 @@ class Group(StrEnum):
     flex = "flex"
     rows = "rows"
     bandwidth = "bandwidth"
+    assorted = "assorted"
+    fft = "fft"
     linear = "linear"
     fp8 = "fp8"
     epilogues = "epilogues"
@@ -40,6 +42,10 @@ class Group(StrEnum):
     int4 = "int4"
     grouped = "grouped"
     moe = "moe"
+    deltanet = "deltanet"
+    recurrent = "recurrent"
+    recurrent_decode = "recurrent_decode"
+    convolution = "convolution"
 
 
 class Device(StrEnum):

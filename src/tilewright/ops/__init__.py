@@ -16,9 +16,14 @@ from tilewright.ops._recurrent.ssd import ssd, ssd_update
 from tilewright.ops._rows.activations import gelu, silu_mul
 from tilewright.ops._rows.cross_entropy import cross_entropy
 from tilewright.ops._rows.dropout import dropout
+from tilewright.ops._rows.engram import engram
+from tilewright.ops._rows.fourier import fft
+from tilewright.ops._rows.mhc import mhc_post, mhc_pre
 from tilewright.ops._rows.norms import layer_norm, rms_norm
 from tilewright.ops._rows.quantize import quantize_fp8
 from tilewright.ops._rows.rope import rope, rope_tables
+from tilewright.ops._rows.sampling import sample
+from tilewright.ops._rows.selection import topk
 from tilewright.ops._rows.softmax import softmax
 
 __all__ = [
@@ -32,6 +37,8 @@ __all__ = [
     "delta_rule",
     "dot",
     "dropout",
+    "engram",
+    "fft",
     "fused_moe",
     "gated_delta_rule",
     "gelu",
@@ -43,14 +50,18 @@ __all__ = [
     "linear",
     "linear_int4",
     "matmul",
+    "mhc_post",
+    "mhc_pre",
     "quantize_fp8",
     "rms_norm",
     "rope",
     "rope_tables",
+    "sample",
     "scaled_mm",
     "silu_mul",
     "softmax",
     "ssd",
     "ssd_update",
+    "topk",
     "topk_routing",
 ]

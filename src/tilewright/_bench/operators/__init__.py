@@ -1,6 +1,6 @@
 """The table of operators, which drives their tests, their benchmarks and their page of the manual."""
 
-from tilewright._bench.operators import attention, decode, experts, gemm, int4, recurrent, rows
+from tilewright._bench.operators import assorted, attention, decode, experts, gemm, int4, recurrent, rows
 
 TABLE = {
     entry.name: entry
@@ -12,5 +12,6 @@ TABLE = {
         *recurrent.ENTRIES,
         *int4.ENTRIES,
         *experts.ENTRIES,
+        *assorted.ENTRIES,
     ]
 }

@@ -30,7 +30,9 @@ Shape = Sequence[int]
 Cases = Callable[..., Case]
 
 
-def _case(name: str, shape: Shape, arrays: Callable[[Maker], Arguments], wanted: Sequence[str], **options: Any) -> Case:
+def shaped_case(
+    name: str, shape: Shape, arrays: Callable[[Maker], Arguments], wanted: Sequence[str], **options: Any
+) -> Case:
     """`options` are arguments, but for `dtype`, and `backward`, which asks for the `wanted` gradients."""
     dtype, gradients = options.pop("dtype", torch.bfloat16), wanted if options.pop("backward", True) else ()
     words = [name, "x".join(map(str, shape)), *(f"{key}={value}" for key, value in options.items())]
@@ -49,7 +51,7 @@ def _workloads(cases: Cases, peer: Callee | None, *rows: tuple[str, Shape, Argum
                 yield Workload("bandwidth", case, COPY)
 
 
-def _wide(x: Tensor) -> Tensor:
+def wide(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, float32))
 
 
@@ -64,7 +66,7 @@ def _once_each_way(arguments: Arguments, results: Sequence[Tensor], gradients: S
 def _normalised(
     centres: bool, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, residual: Tensor | None
 ) -> Any:
-    total = _wide(x) if residual is None else _wide(x) + residual
+    total = wide(x) if residual is None else wide(x) + residual
     shape = x.shape[-1:] if weight is None else weight.shape
     weight, bias = (None if each is None else each.to(total.dtype) for each in (weight, bias))
     out = (
@@ -96,7 +98,7 @@ def _norm_cases(*parameters: str) -> Cases:
             return found | ({"residual": make(*shape)} if adds else {})
 
         wanted = "x", *parameters * bool(axes), *["residual"] * adds
-        return _case("with residual" * adds, shape, arrays, wanted, **options)
+        return shaped_case("with residual" * adds, shape, arrays, wanted, **options)
 
     return case
 
@@ -151,11 +153,11 @@ def _softmax(x: Tensor, dim: int = -1) -> Tensor:
 
 
 def _plain(shape: Shape, **options: Any) -> Case:
-    return _case("", shape, lambda make: {"x": make(*shape, scale=2)}, ["x"], **options)
+    return shaped_case("", shape, lambda make: {"x": make(*shape, scale=2)}, ["x"], **options)
 
 
 def _cross_entropy(logits: Tensor, target: Tensor, weight: Tensor | None = None, **options: Any) -> Tensor:
-    return functional.cross_entropy(_wide(logits), target, weight, **options)
+    return functional.cross_entropy(wide(logits), target, weight, **options)
 
 
 def _classified(shape: Shape, weighted: bool = False, **options: Any) -> Case:
@@ -165,7 +167,7 @@ def _classified(shape: Shape, weighted: bool = False, **options: Any) -> Case:
         weight = {"weight": make(shape[1], dtype=float32).abs()} if weighted else {}
         return {"logits": make(*shape, scale=2), "target": target} | weight
 
-    return _case("weighted" * weighted, shape, arrays, ["logits"], **options)
+    return shaped_case("weighted" * weighted, shape, arrays, ["logits"], **options)
 
 
 _PROBABILITIES = [
@@ -215,7 +217,9 @@ def _silu_mul(gate: Tensor, up: Tensor | None = None) -> Tensor:
 
 def _gated(shape: Shape, joined: bool = False, **options: Any) -> Case:
     names = ["gate"] if joined else ["gate", "up"]
-    return _case("joined" * joined, shape, lambda make: {x: make(*shape, scale=2) for x in names}, names, **options)
+    return shaped_case(
+        "joined" * joined, shape, lambda make: {x: make(*shape, scale=2) for x in names}, names, **options
+    )
 
 
 def _philox(seed: int, first: Tensor, second: Tensor) -> list[Tensor]:
@@ -296,7 +300,7 @@ def _rotated(shape: Shape, width: int | None = None, by: str = "", **options: An
             found[by] = torch.randint(shape[-3], tuple(shape[:-2]), device=make.device)
         return found | ({by: torch.randint(4096, (shape[0],), device=make.device)} if by == "offset" else {})
 
-    return _case(
+    return shaped_case(
         ", ".join([f"{width} rotated"] * bool(width) + [f"by {by}"] * bool(by)), shape, arrays, ["x"], **options
     )
 
@@ -333,7 +337,7 @@ _ROTATIONS = [
 
 def _scaled(x: Tensor, granularity: str = "tensor") -> tuple[Tensor, Tensor]:
     """Not yet rounded to 8 bits."""
-    x = _wide(x)
+    x = wide(x)
     if granularity in ("tensor", "row"):
         scale = (x.abs().amax(-1, keepdim=True) if granularity == "row" else x.abs().amax()) / 448
         return x / scale, scale
