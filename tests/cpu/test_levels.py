@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
 from numpy.testing import assert_array_equal
-from random_programs.generator import generate
-from random_programs.harness import Memory
-from random_programs.outcomes import attempt
 
 import tilewright as tw
 from tilewright._backends.cpu.llvm import toolchain
 from tilewright._backends.cpu.processors import processor
 from tilewright._runtime.registry import CPU_TARGETS, backend
 from tilewright._runtime.targets import target_status
+from tilewright.conformance._programs.generator import generate
+from tilewright.conformance._programs.harness import Memory
+from tilewright.conformance._programs.outcomes import attempt
 
 Int = tw.Constant[int]
 on_every_level = pytest.mark.parametrize("target", CPU_TARGETS[1:], indirect=True)

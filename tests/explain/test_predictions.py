@@ -11,12 +11,12 @@ import pytest
 import torch
 from explained import bf16, explain, explain_matmul, f32
 from matmul import matmul_kernel
-from random_programs.generator import generate
-from random_programs.harness import Memory
 from vector_add import vector_add_kernel
 
 import tilewright as tw
 from tilewright._analysis.profiles import named_profile, profile_names
+from tilewright.conformance._programs.generator import generate
+from tilewright.conformance._programs.harness import Memory
 
 
 def explain_add(count, array=f32, **options):

@@ -1,4 +1,4 @@
-"""Every operator of the table, against its reference and under PyTorch's machinery."""
+"""Every operator of the table, under PyTorch's machinery. The conformance kit compares each with its reference."""
 
 import ml_dtypes
 import numpy as np
@@ -10,10 +10,10 @@ import tilewright as tw
 from tilewright import ops
 from tilewright._analysis.profiles import named_profile
 from tilewright._bench.operators import TABLE
-from tilewright._bench.operators.entries import Maker, copied, errors, in_float64, outcome, results_of, strided_copy
+from tilewright._bench.operators.entries import Maker, copied, outcome, results_of, strided_copy
 from tilewright._explain.subjects import rehearse
+from tilewright.conformance.test_operators import assert_right
 
-CASES = [pytest.param(entry, case, id=f"{name} {case.name}") for name, entry in TABLE.items() for case in entry.cases]
 each_operator = pytest.mark.parametrize("entry", TABLE.values(), ids=TABLE)
 natively = pytest.mark.parametrize("target", ["cpu", pytest.param("sm_90", marks=pytest.mark.gpu)], indirect=True)
 
@@ -23,19 +23,8 @@ def first_case(entry, device):
     return entry.cases[0], entry.cases[0].arguments(Maker(device, entry.cases[0].dtype))
 
 
-def assert_right(entry, case, arguments, callee):
-    expected = outcome(entry.reference, copied(arguments, in_float64), case)
-    found = errors(outcome(callee, copied(arguments, strided_copy), case), expected)
-    assert all(error <= entry.tolerance(case) for error in found.values()), found
-
-
 def test_the_table_has_every_operator():
     assert set(TABLE) == set(ops.__all__)
-
-
-@pytest.mark.parametrize(("entry", "case"), CASES)
-def test_results_and_gradients_match_the_reference(device, entry, case):
-    assert_right(entry, case, case.arguments(Maker(device, case.dtype)), entry.function)
 
 
 def as_numpy(x):

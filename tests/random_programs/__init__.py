@@ -1,1 +1,1 @@
-"""Random well-typed kernels, and the means to compare a target with the interpreter on them. See `campaign.py`."""
+"""Campaigns of random programs, in worker processes. See `campaign.py`."""

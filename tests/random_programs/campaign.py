@@ -22,11 +22,12 @@ if __name__ == "__main__":
     # The workers fill the cores already. NumPy reads this when it is imported.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from random_programs.generator import generate
-from random_programs.outcomes import Outcome
-from random_programs.program import Program
 from random_programs.shrink import shrink
 from random_programs.workers import Pool
+from tilewright.conformance._mirror import needs_device
+from tilewright.conformance._programs.generator import generate
+from tilewright.conformance._programs.outcomes import Outcome
+from tilewright.conformance._programs.program import Program
 
 
 def _seeds(text: str) -> list[int]:
@@ -66,7 +67,7 @@ def _shrunk(program: Program, failure: Outcome, pool: Pool) -> Program:
 def main(argv: list[str] | None = None) -> int:
     options, started = _parse(argv), time.monotonic()
     in_time = takewhile(lambda _: time.monotonic() - started < options.seconds, options.seeds)
-    programs = (generate(seed, crowded=options.target.startswith("sm_")) for seed in in_time)
+    programs = (generate(seed, crowded=needs_device(options.target)) for seed in in_time)
     if options.show:
         print(*(f"# seed {program.seed}\n{program.listing()}" for program in programs), sep="\n")
         return 0

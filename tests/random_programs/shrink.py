@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from random_programs.harness import View
-from random_programs.program import Program, Statement, walk
+from tilewright.conformance._programs.harness import View
+from tilewright.conformance._programs.program import Program, Statement, walk
 
 
 def shrink(program: Program, still_fails: Callable[[Program], bool]) -> Program:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from random_programs.outcomes import Outcome, attempt
-from random_programs.program import Program
 from tilewright._store import cache_directory
+from tilewright.conformance._programs.outcomes import Outcome, attempt
+from tilewright.conformance._programs.program import Program
 
 #: A process keeps every kernel that it has loaded, so it is replaced after this many.
 _PROGRAMS_PER_WORKER = 250

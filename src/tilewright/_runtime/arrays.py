@@ -4,7 +4,8 @@ import itertools
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,6 +24,18 @@ class Described:
     shape: Shape
     strides: tuple[int, ...]
     dtype: DType
+
+
+@dataclass(frozen=True)
+class Located:
+    """Memory that a driver gave, as an array. No library is sure to have every dtype and stride on every device."""
+
+    place: Place
+    array: Array
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
 
 
 class _NumPy(Library):
@@ -120,6 +133,14 @@ class _DLPack(Library):
         )
 
 
+class _Located(Library):
+    def place(self, array: Any) -> Place:
+        return cast(Located, array).place
+
+    def read(self, array: Any, stream: int) -> Array:
+        return cast(Located, array).array
+
+
 class _Descriptions(Library):
     def __init__(self) -> None:
         self._count = itertools.count()
@@ -135,7 +156,8 @@ class _Descriptions(Library):
         return type(like)(shape, dtype)
 
 
-_NUMPY, _TORCH, _CUPY, _DLPACK, _DESCRIPTIONS = _NumPy(), _Torch(), _CuPy(), _DLPack(), _Descriptions()
+_NUMPY, _TORCH, _CUPY, _DLPACK = _NumPy(), _Torch(), _CuPy(), _DLPack()
+_LOCATED, _DESCRIPTIONS = _Located(), _Descriptions()
 
 
 def library_of(value: object) -> Library | None:
@@ -150,6 +172,8 @@ def library_of(value: object) -> Library | None:
         return None
     if isinstance(value, Described):
         return _DESCRIPTIONS
+    if isinstance(value, Located):
+        return _LOCATED
     # Asking the drivers imports them, which a tuple or a record should not cause.
     if hasattr(value, "shape") or hasattr(value, "__cuda_array_interface__"):
         for driver in drivers():

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from samples import STORABLE, assert_same, sample
 
 import tilewright as tw
+from tilewright.conformance._samples import STORABLE, assert_same, sample
 
 Order, Scope = tw.MemoryOrder, tw.MemoryScope
 

@@ -1,13 +1,12 @@
-"""Makes a kernel's arguments, runs it and compares the results. Every reproducer holds a copy of this file."""
+"""Makes a kernel's arguments, runs it and compares the results."""
 
-import ctypes
 import math
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
-import tilewright as tw
+from tilewright.conformance import _mirror
 
 #: The length of the guards around each array, and the alignment that `View.skew` counts from.
 GUARD_BYTES = 256
@@ -112,50 +111,7 @@ def difference(expected, actual):
 
 
 def launch(kernel, grid, memory, target):
-    with tw.target(target):
-        if target.startswith("sm_"):
-            _launch_on_gpu(kernel, grid, memory)
-        else:
-            kernel[grid](*memory.args)
-
-
-def _launch_on_gpu(kernel, grid, memory):
-    """Through the bare driver, since importing PyTorch would take each worker longer than many programs do."""
-    cuda = ctypes.CDLL("libcuda.so.1")
-
-    def call(name, *arguments):
-        if status := getattr(cuda, name)(*arguments):
-            raise RuntimeError(f"{name} failed with CUDA error {status}")
-
-    def on_device(arg):
-        if isinstance(arg, list):
-            return [on_device(item) for item in arg]
-        return _DeviceArray(arg, device.value + arg.ctypes.data - host.value) if isinstance(arg, np.ndarray) else arg
-
-    context, device = ctypes.c_void_p(), ctypes.c_uint64()
-    host, size = ctypes.c_void_p(memory.bytes.ctypes.data), ctypes.c_size_t(memory.bytes.size)
-    call("cuInit", 0)
-    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
-    call("cuCtxSetCurrent", context)
-    call("cuMemAlloc_v2", ctypes.byref(device), size)
-    try:
-        call("cuMemcpyHtoD_v2", device, host, size)
-        kernel[grid](*map(on_device, memory.args))
-        call("cuCtxSynchronize")
-        call("cuMemcpyDtoH_v2", host, device, size)
-    finally:
-        cuda.cuMemFree_v2(device)
-
-
-class _DeviceArray:
-    def __init__(self, array, address):
-        self.__cuda_array_interface__ = {
-            "version": 3,
-            "data": (address if array.size else 0, False),
-            "shape": array.shape,
-            "strides": array.strides,
-            "typestr": array.dtype.name,
-        }
+    _mirror.launch(target, kernel, grid, memory.args, {})
 
 
 def compare(kernel, grid, arguments, target):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from samples import ARITHMETIC, sample
 
 import tilewright as tw
+from tilewright.conformance._samples import ARITHMETIC, sample
 
 
 def ranking(x, axis, descending=False):

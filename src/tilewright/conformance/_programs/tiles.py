@@ -2,8 +2,8 @@
 
 import math
 
-from random_programs.arrays import along, some_mask
-from random_programs.builder import (
+from tilewright.conformance._programs.arrays import along, some_mask
+from tilewright.conformance._programs.builder import (
     ANY,
     FLOATS,
     INTEGERS,

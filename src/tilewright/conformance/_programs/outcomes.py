@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tilewright as tw
-from random_programs.harness import Memory, difference, launch
-from random_programs.program import Program
+from tilewright.conformance._programs.harness import Memory, difference, launch
+from tilewright.conformance._programs.program import Program
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from samples import FLOATS, INTEGERS, STORABLE, assert_same, sample, tame
 
 import tilewright as tw
+from tilewright.conformance._samples import FLOATS, INTEGERS, STORABLE, assert_same, sample, tame
 
 WORDS = [dtype for dtype in INTEGERS if dtype.itemsize >= 4]
 Order, Scope = tw.MemoryOrder, tw.MemoryScope
@@ -88,7 +88,7 @@ def count_in_every_order(counts, copies, row, scope):
     tw.store(copies, (row, 1), acquired + 1, memory_order=Order.RELAXED, memory_scope=scope)
 
 
-def test_every_order_and_scope(run):
+def test_every_order_and_scope(run, target):
     @tw.kernel
     def count(counts, copies):
         count_in_every_order(counts, copies, 0, Scope.BLOCK)
@@ -99,4 +99,5 @@ def test_every_order_and_scope(run):
     run(count, 1, counts, copies)
     assert_array_equal(counts, 15)
     assert_array_equal(copies, [[15] * 8 + [16] * 8] * 3)
-    assert tw.compile(count, (counts, copies), target="sm_90").binary
+    if target.startswith("emulate:"):  # which does not check the spelling of the real instructions
+        assert tw.compile(count, (counts, copies), target=target.removeprefix("emulate:")).binary

@@ -2,8 +2,8 @@
 
 import math
 
-from random_programs.builder import INTEGERS, LEAVES, UNSIGNED
-from random_programs.harness import View
+from tilewright.conformance._programs.builder import INTEGERS, LEAVES, UNSIGNED
+from tilewright.conformance._programs.harness import View
 
 
 def view(b, dtype, shape, bound, written, unit_axis):

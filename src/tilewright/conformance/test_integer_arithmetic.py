@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from samples import INTEGERS, pairs
 
 import tilewright as tw
+from tilewright.conformance._samples import INTEGERS, pairs
 
 
 def wrapped(rows, dtype):

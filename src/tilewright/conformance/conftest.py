@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from samples import assert_same
 
 import tilewright as tw
+from tilewright.conformance._samples import assert_same
 
 
 @tw.kernel
@@ -32,7 +32,7 @@ def _store_all(arrays, tiles, places):
 def evaluate(run, target):
     """`evaluate(function, inputs, like)` gives `function(*tiles)`, as arrays of the dtypes and shapes in `like`.
 
-    With `build`, NVRTC builds what the emulator runs, so that a fault in the CUDA prelude shows without a GPU.
+    With `build`, the GPU's own compiler builds what the emulator runs, so that its prelude is checked too.
     """
 
     def evaluate(function, inputs, like, build=False):

@@ -7,11 +7,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from exact import to_array
 from ml_dtypes import bfloat16
-from samples import FLOATS, assert_same, pairs, sample
 
 import tilewright as tw
+from tilewright.conformance._exact import to_array
+from tilewright.conformance._samples import FLOATS, assert_same, pairs, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 RN, RZ, RM, RP = MODES = tuple(tw.RoundingMode[name] for name in ("RN", "RZ", "RM", "RP"))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from random_programs import harness
+from tilewright.conformance._programs import harness
 
 _NAME = re.compile(r"\b[a-z]+_\d+\b")
 
@@ -100,7 +100,7 @@ class Program:
         """A script that needs only Tilewright, and fails if `target` disagrees with the interpreter."""
         check = f'raise SystemExit(compare(kernel, GRID, ARGUMENTS, "{target}"))'
         return (
-            f"{Path(harness.__file__).read_text()}\n\n{self.listing()}\n"
+            f"import tilewright as tw\nfrom {harness.__name__} import Alias, View, compare\n\n\n{self.listing()}\n"
             'if __name__ == "__main__":\n    import os\n\n'
             f'    os.environ.setdefault("TILEWRIGHT_EMULATOR_SEED", "{self.seed}")\n    {check}\n'
         )

@@ -3,8 +3,17 @@
 import math
 from dataclasses import dataclass
 
-from random_programs.arrays import along, array, index_tiles, index_vector, mask_option, offset, source, view
-from random_programs.builder import (
+from tilewright.conformance._programs.arrays import (
+    along,
+    array,
+    index_tiles,
+    index_vector,
+    mask_option,
+    offset,
+    source,
+    view,
+)
+from tilewright.conformance._programs.builder import (
     ANY,
     DTYPES,
     FLOATS,
@@ -16,7 +25,7 @@ from random_programs.builder import (
     exact,
     listed,
 )
-from random_programs.harness import Alias, View
+from tilewright.conformance._programs.harness import Alias, View
 
 #: rule(builder, value) writes the value somewhere.
 WRITES = Rules()

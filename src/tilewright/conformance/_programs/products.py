@@ -1,9 +1,9 @@
 """Matrix products."""
 
-from random_programs.arrays import some_mask
-from random_programs.builder import ANY, FLOATS, LEAVES, TILES, exact
-from random_programs.memory import gather, gather_rows, load
-from random_programs.tiles import inexact
+from tilewright.conformance._programs.arrays import some_mask
+from tilewright.conformance._programs.builder import ANY, FLOATS, LEAVES, TILES, exact
+from tilewright.conformance._programs.memory import gather, gather_rows, load
+from tilewright.conformance._programs.tiles import inexact
 
 #: Factors, and an accumulator for them.
 PRODUCTS = [("float16", "float32")] * 5 + [("bfloat16", "float32")] * 3 + [("float16", "float16"), ("int8", "int32")]

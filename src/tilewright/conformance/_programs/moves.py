@@ -3,8 +3,8 @@
 import math
 from itertools import pairwise
 
-from random_programs.arrays import along
-from random_programs.builder import ANY, FLOATS, INTEGERS, NUMBERS, TILES, bits, listed, replaced
+from tilewright.conformance._programs.arrays import along
+from tilewright.conformance._programs.builder import ANY, FLOATS, INTEGERS, NUMBERS, TILES, bits, listed, replaced
 
 
 @TILES.rule(1.5)

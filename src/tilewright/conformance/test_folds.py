@@ -5,9 +5,9 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from samples import ARITHMETIC, FLOATS, sample, tame
 
 import tilewright as tw
+from tilewright.conformance._samples import ARITHMETIC, FLOATS, sample, tame
 
 
 @pytest.mark.parametrize("dtype", ARITHMETIC, ids=str)

@@ -5,10 +5,20 @@ import math
 import ml_dtypes
 import numpy as np
 import pytest
-from exact import E5M3, TFLOAT32, Format, to_array
-from samples import FLOATS, INTEGERS, NIBBLES, SMALL_FLOATS, STORABLE, assert_same, edges, is_float, sample
 
 import tilewright as tw
+from tilewright.conformance._exact import E5M3, TFLOAT32, Format, to_array
+from tilewright.conformance._samples import (
+    FLOATS,
+    INTEGERS,
+    NIBBLES,
+    SMALL_FLOATS,
+    STORABLE,
+    assert_same,
+    edges,
+    is_float,
+    sample,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 E4M3, E5M2, E8M0, E2M1 = SMALL_FLOATS

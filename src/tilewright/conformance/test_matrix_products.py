@@ -133,21 +133,6 @@ def test_mma_scaled(run, factor, scale, block):
     assert_allclose(c, 1 + (a * a_scales.repeat(block, 1)) @ (b * b_scales.repeat(block, 0)), rtol=1e-5, atol=1e-3)
 
 
-def test_scaled_products_use_the_tensor_cores():
-    factors, scales = np.zeros((64, 64), float8_e4m3fn), np.zeros((64, 64), np.uint8)
-    arguments = (
-        factors,
-        scales,
-        factors,
-        scales,
-        np.zeros((64, 32), np.float32),
-        tw.float8_e4m3fn,
-        tw.float8_e8m0fnu,
-        32,
-    )
-    assert any("runs on wgmma" in str(remark) for remark in tw.compile(scaled_gemm, arguments, target="sm_90").remarks)
-
-
 def test_scaled_batches_broadcast(check):
     def scaled(x, x_scale, y, y_scale):
         return (tw.mma_scaled(x, x_scale, y, y_scale, acc=tw.zeros((2, 4, 8), tw.float32)),)

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
-from random_programs.harness import View
-from random_programs.program import Statement
+from tilewright.conformance._programs.harness import View
+from tilewright.conformance._programs.program import Statement
 
 ANY = math.inf
 SIGNED = ("int8", "int16", "int32", "int64")

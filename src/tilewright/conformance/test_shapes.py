@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from samples import ARITHMETIC, NUMBERS, STORABLE, sample
 
 import tilewright as tw
+from tilewright.conformance._samples import ARITHMETIC, NUMBERS, STORABLE, sample
 
 
 def replaced(x, where, part):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from samples import ARITHMETIC, pairs
 
 import tilewright as tw
+from tilewright.conformance._samples import ARITHMETIC, pairs
 
 
 def comparisons(x, y):

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from random_programs import moves  # noqa: F401 (it registers its rules)
-from random_programs.builder import ANY, NUMBERS, UNSIGNED, Builder, Rules, Value, exact
-from random_programs.memory import WRITES, load, overwrite
-from random_programs.products import accumulator_dtype, accumulator_room, factors
-from random_programs.program import Program
+from tilewright.conformance._programs import moves  # noqa: F401 (it registers its rules)
+from tilewright.conformance._programs.builder import ANY, NUMBERS, UNSIGNED, Builder, Rules, Value, exact
+from tilewright.conformance._programs.memory import WRITES, load, overwrite
+from tilewright.conformance._programs.products import accumulator_dtype, accumulator_room, factors
+from tilewright.conformance._programs.program import Program
 
 #: rule(builder, nesting) writes some statements.
 STATEMENTS = Rules()

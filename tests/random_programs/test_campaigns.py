@@ -1,29 +1,15 @@
-"""A quick slice of a campaign, and checks that a campaign would notice a fault."""
+"""Checks that a campaign would notice a fault."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from random_programs.generator import generate
-from random_programs.harness import Memory, View, difference
-from random_programs.outcomes import attempt
-from random_programs.program import walk
 from random_programs.shrink import shrink
-
-
-def test_random_programs_agree_with_the_interpreter(target, tmp_path, monkeypatch):
-    monkeypatch.setenv("TILEWRIGHT_EMULATOR_SEED", "0")
-    paths = Counter()
-    for seed in range(40):
-        program = generate(seed)
-        outcome = attempt(program, target, False, tmp_path)
-        assert not outcome.failed, f"seed {seed}: {outcome.detail}\n{program.listing()}"
-        paths.update(outcome.fast_paths)
-    # Otherwise the programs would test only the generic lowering.
-    for path in ["mma runs on wgmma", "load runs ahead", "store goes through", "gather moves"]:
-        assert "sm_" not in target or any(taken.startswith(path) for taken in paths), path
+from tilewright.conformance._programs.generator import generate
+from tilewright.conformance._programs.harness import Memory, View, difference
+from tilewright.conformance._programs.outcomes import attempt
+from tilewright.conformance._programs.program import walk
 
 
 @pytest.mark.parametrize(("offset", "words"), [(0, "1 of 8 elements"), (1, "around"), (-1, "around")])

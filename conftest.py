@@ -1,0 +1,27 @@
+"""The repository's tests use the conformance kit's fixtures, but may skip a GPU and stand in for a processor."""
+
+from functools import cache
+
+import pytest
+from stand_ins import stand_in
+
+from tilewright._runtime.targets import target_status
+
+pytest_plugins = ["tilewright.conformance._plugin"]
+#: What a test that is marked `gpu` needs, if it has no target.
+GPU_TARGET = "sm_90"
+
+
+def pytest_collection_modifyitems(items):
+    status_of = cache(target_status)
+    for item in (item for item in items if item.get_closest_marker("gpu")):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if not (status := status_of(parameters.get("target", GPU_TARGET))).works:
+            item.add_marker(pytest.mark.skip(reason=status.detail))
+
+
+@pytest.fixture
+def target(request, monkeypatch):
+    if request.param.startswith("cpu:") and not target_status(request.param).works:
+        stand_in(request.param, monkeypatch)
+    return request.param

@@ -1,0 +1,1 @@
+"""Random well-typed kernels, and the means to compare a target with the interpreter on them."""
