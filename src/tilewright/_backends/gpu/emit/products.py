@@ -62,7 +62,7 @@ def _steps(op: Op) -> tuple[int, int, int, int]:
     choice: MatrixChoice = op.attrs["choice"]
     assert choice.unit
     registers = choice.m * choice.n // radix_size(choice.unit.acc.threads)
-    m_steps = radix_size(digit for digit in choice.acc.registers if digit.axis == 0) // 2
+    m_steps = choice.acc.collapse([1]).count // choice.unit.acc.collapse([1]).count
     return m_steps, choice.acc.count // registers // m_steps, op.operands[0].shape[1] // choice.k, registers
 
 
@@ -75,11 +75,13 @@ def mma(out: Emitter, op: Op) -> None:
         return
     a, b = (out[tile] for tile in op.operands[:2])
     m_steps, n_steps, k_steps, registers = _steps(op)
+    a_words, b_words = (
+        layout_of(tile).count * tile.dtype.itemsize // 4 // (steps * k_steps)
+        for tile, steps in zip(op.operands, (m_steps, n_steps), strict=False)
+    )
     with out.code.loop("k", k_steps), out.code.loop("m", m_steps), out.code.loop("n", n_steps):
-        fragments = (
-            f"{acc} + (m * {n_steps} + n) * {registers}, {a} + (m * {k_steps} + k) * 4, {b} + (n * {k_steps} + k) * 2"
-        )
-        out.code.line(f"{_call(out, op)}({fragments});")
+        fragments = f"{a} + (m * {k_steps} + k) * {a_words}, {b} + (n * {k_steps} + k) * {b_words}"
+        out.code.line(f"{_call(out, op)}({acc} + (m * {n_steps} + n) * {registers}, {fragments});")
 
 
 def _multiply_adds(out: Emitter, op: Op, acc: Variable) -> None:
