@@ -67,6 +67,8 @@ class Target:
     #: Whether the lanes of a warp can trade registers, and meet without the rest of the block. If not, `lanes` only
     #: guides the choice of layouts.
     shuffles: bool = True
+    #: The most threads that may compute in one block: a power of two.
+    most_threads: int = 1024
 
     # ---- Only for targets with roles
 

@@ -55,5 +55,5 @@ def blocks_to_keep_room_for(consumer: Function, threads: int, target: Target) ->
 def blocks_to_pack(consumer: Function, threads: int, target: Target) -> int:
     """For a role that uses no shared memory. The hardware starts a block in each cycle, too few if they are tiny."""
     kinds = {op.kind for op in consumer.body.walk()}
-    meets = threads > target.lanes and "sync" in kinds
+    meets = (threads > target.lanes or not target.shuffles) and "sync" in kinds
     return 1 if meets or kinds & LOOPS else max(target.group_threads // threads, 1)

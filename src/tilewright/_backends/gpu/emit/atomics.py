@@ -59,4 +59,8 @@ def atomic(out: Emitter, op: Op) -> None:
     if not is_reduction:
         out.assign(result, op.result, expected["r"])
     with fenced(out, op):
-        where.move(lambda: update(where.runs.length, "r"), in_pieces)
+        if spell.adds_runs:
+            where.move(lambda: update(where.runs.length, "r"), in_pieces)
+        else:
+            with code.loop("r", layout.count):
+                update(1, "r")

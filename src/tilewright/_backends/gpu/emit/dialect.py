@@ -25,12 +25,18 @@ class Dialect:
 
     #: Half of what a launch can pass. Tables of lists that take more together go through global memory.
     passed_tables_bytes = 16000
+    #: Whether one call can add a whole run of floats.
+    adds_runs = True
     #: For the ops that the dialect prints in its own way.
     printers: Mapping[str, Printer] = {}
 
     def generic(self, name: str, *parameters: object, of: str = "") -> str:
         """One instance of a generic function or type. `of` is a last parameter, which C++ deduces."""
         return f"{name}<{', '.join(map(str, parameters))}>" if parameters else name
+
+    def math(self, name: str, type_: str) -> str:
+        """A function of C's library, by its name for doubles."""
+        return name if type_ == "f64" else f"{name}f"
 
     def pointer(self, type_: str) -> str:
         """The type of an address in global memory."""

@@ -106,7 +106,7 @@ def _float_function(spell: Dialect, options: Mapping[str, Any], numbers: Sequenc
     elif name == "neg":
         return f"(-{numbers[0]})"
     elif name == fn:
-        name = _C_NAMES.get(fn, fn) + ("" if dtype == dtypes.float64 else "f")
+        name = spell.math(_C_NAMES.get(fn, fn), type_)
     return f"{name}({', '.join(numbers)})"
 
 

@@ -1,4 +1,7 @@
-"""Places reductions and scans: first within each thread, then by shuffles, and last across warps."""
+"""Places reductions and scans: first within each thread, then by shuffles, and last across warps.
+
+Without shuffles, each thread counts as a warp, and they meet in shared memory a few at a time.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,12 +14,17 @@ from tilewright._ir import Op, Value
 
 #: Up to this many totals, each thread scans all of those that concern it.
 _MOST_GATHERED = 32
+#: Without shuffles, this many threads meet in one step.
+_FAN_IN = 8
 
 
 @places("reduce")
 def reduce(placer: Placer, op: Op) -> Sequence[Value]:
-    axis, tile = op.attrs["axis"], _operand(placer, op)
-    layout = layout_of(tile)
+    return [_reduce(placer, op, _operand(placer, op))]
+
+
+def _reduce(placer: Placer, op: Op, tile: Value) -> Value:
+    axis, layout = op.attrs["axis"], layout_of(tile)
     lanes, warps = _lanes_and_warps(placer, layout)
     per_warp = Layout(layout.shape, layout.registers, lanes).collapse([axis])
     for digit in warps:
@@ -24,10 +32,19 @@ def reduce(placer: Placer, op: Op) -> Sequence[Value]:
             per_warp = per_warp.spread(axis, digit.size)
         else:
             per_warp = Layout(per_warp.shape, per_warp.registers, (*per_warp.threads, digit))
-    tile, final = placer.emit(op, [tile], per_warp, lanes=_distances(lanes, axis)), layout.collapse([axis])
+    tile = placer.emit(op, [tile], per_warp, lanes=_distances(lanes, axis))
     if per_warp.shape[axis] == 1:
-        return [tile]
-    return [placer.emit(op, [placer.exchange(tile, final.repeat(axis, per_warp.shape[axis]))], final, lanes=())]
+        return tile
+    whole = layout.collapse([axis]).repeat(axis, per_warp.shape[axis])
+    return _reduce(placer, op, placer.exchange(tile, whole if placer.target.shuffles else _gathered(per_warp, axis)))
+
+
+def _gathered(layout: Layout, axis: int) -> Layout:
+    """The first few threads along `axis` each hold all that they have between them."""
+    index, size = next((i, d.size) for i, d in enumerate(layout.threads) if (d.axis, d.stride) == (axis, 1))
+    few = next((n for n in range(_FAN_IN, 1, -1) if size % n == 0), size)
+    threads = (*layout.threads[:index], Digit(few), Digit(size // few, axis, few), *layout.threads[index + 1 :])
+    return Layout(layout.shape, (Digit(few, axis, 1), *layout.registers), threads)
 
 
 @places("scan")
@@ -50,8 +67,8 @@ def _exclusive(placer: Placer, tile: Value, attrs: dict[str, Any]) -> Value:
     lanes, _ = _lanes_and_warps(placer, original)
     lowest = next((d.size for d in original.registers + lanes if (d.axis, d.stride) == (axis, 1)), None)
     if lowest is None:
-        gathered = placer.move(tile, _within_warps(placer, original, axis))
-        return placer.move(_exclusive(placer, gathered, attrs), original)
+        closer = _within_warps(placer, original, axis) if placer.target.shuffles else _gathered(original, axis)
+        return placer.move(_exclusive(placer, placer.move(tile, closer), attrs), original)
     whole = original.clip(covered := original.covered)
     if original.is_padded:
         tile = placer.build.value("pad", [tile], in_registers(tile, whole), **attrs)
@@ -87,7 +104,7 @@ def _operand(placer: Placer, op: Op) -> Value:
 
 
 def _lanes_and_warps(placer: Placer, layout: Layout) -> tuple[Digits, Digits]:
-    parts = split_digits(layout.threads, placer.target.lanes)
+    parts = split_digits(layout.threads, placer.target.lanes if placer.target.shuffles else 1)
     assert parts, layout
     return parts
 

@@ -49,6 +49,8 @@ class Mover:
         counts = [layout.count, *(source.count for source in sources)]
         if max(counts) > MOST_REGISTERS or not (route := find_route(sources, layout, table, self.target.lanes)):
             return None
+        if route.shuffles and not self.target.shuffles:
+            return None
         cost = (route.shuffles + route.selects / _SHUFFLE_SELECTS) * math.ceil(itemsize / 4)
         return route if cost <= _BARRIER_SHUFFLES + sum(counts) * max(itemsize, 2) / 4 else None
 
@@ -85,7 +87,8 @@ class Mover:
         self, tiles: Sequence[Value], layout: Layout, shape: Shape, where: Sequence[Value] = (), **attrs: Any
     ) -> Value:
         """`write` and `read` in one, a piece at a time. The reader sees the elements in `shape`."""
-        piece = row_major(tiles[0].dtype, (min(math.prod(shape), _PIECE_BYTES // tiles[0].dtype.itemsize),))
+        most_elems = min(_PIECE_BYTES, self.target.shared_bytes // 2) // tiles[0].dtype.itemsize
+        piece = row_major(tiles[0].dtype, (min(math.prod(shape), most_elems),))
         operands = [self.build.value("to_shared", [], piece), *tiles, *where]
         return self.build.value(
             "relay", operands, in_registers(tiles[0], layout), tiles=len(tiles), shape=shape, **attrs
