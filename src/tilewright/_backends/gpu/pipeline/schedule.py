@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tilewright._backends.gpu.layouts.layout import replicated
@@ -81,8 +81,8 @@ class _Timeline:
         if op.kind == "mma_start":
             continues = op.operands[2] is flight.value
             if op.attrs["home"] == (flight.home if flight.from_last_step else "acc"):
-                # Only products of one shape may follow each other into the same registers with no wait.
-                same_shape = op.attrs["choice"] == flight.start.attrs["choice"]
+                # Only products of one instruction, of any depth, may follow each other into the same registers.
+                same_shape = replace(op.attrs["choice"], a=None) == replace(flight.start.attrs["choice"], a=None)
                 return not same_shape if continues else flight.from_last_step
         return flight.value in op.reads()
 
