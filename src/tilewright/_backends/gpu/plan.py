@@ -43,9 +43,6 @@ from tilewright._passes.reciprocals import use_reciprocals
 from tilewright._passes.rewrite import Rewriter, has_ops
 from tilewright._passes.split_loops import split_loops
 
-#: Fewer slots than this leave a loop waiting for memory.
-_ENOUGH_SLOTS = 3
-
 
 @dataclass(frozen=True)
 class Economy:
@@ -66,6 +63,8 @@ _ECONOMIES = (
     Economy("none", stages_stores=False),
     Economy("none", stages_stores=False, in_pieces=True),
 )
+#: Even if a plan fits, these are tried when its loops have fewer slots than this, and would wait for memory.
+_FOR_MORE_SLOTS = {Economy("operands"): 3, Economy("operands", stages_stores=False): 2}
 
 
 @dataclass(frozen=True)
@@ -151,10 +150,10 @@ def make_plan(function: Function, target: Target) -> Plan:
             raise _too_large(plan)
     else:
         raise _too_large(plan)
-    if economy.streamed == "all" and 0 < plan.memory.loop_slots < _ENOUGH_SLOTS:
-        leaner = attempt(Economy("operands"))
-        keeps_loops = len(leaner.memory.loop_rings) == len(plan.memory.loop_rings)
-        return leaner if leaner.fits and keeps_loops and leaner.memory.loop_slots > plan.memory.loop_slots else plan
+    for later in economies[economies.index(economy) + 1 :]:
+        if 0 < plan.memory.loop_slots < _FOR_MORE_SLOTS.get(later, 0) and (leaner := attempt(later)).fits:
+            keeps_loops = len(leaner.memory.loop_rings) == len(plan.memory.loop_rings)
+            plan = leaner if keeps_loops and leaner.memory.loop_slots > plan.memory.loop_slots else plan
     return plan
 
 
