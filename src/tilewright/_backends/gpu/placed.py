@@ -15,9 +15,10 @@ Moves
 
 Folds
     reduce(tile, seed?) {lanes}         folds each thread's elements, then those of the lanes. The axis keeps one
-                                        element for each warp along it.
+                                        element for each warp along it. The one that then folds those may name the
+                                        `sharers`: the XOR distances between all threads that had a part.
     fold_lanes(tile) {fn, lanes}        the second half of that alone
-    first_lane(tile) {lanes}            zero in all but the first of those lanes
+    first_lane(tile) {lanes}            zero in all but the first of those lanes, or of `sharers`
     pad(tile) {fn}                      makes the padding into elements, which hold the fold's identity
     prefix(tile) {fn, axis, reverse, lanes}    the exclusive scan and the total, along registers or along lanes
 

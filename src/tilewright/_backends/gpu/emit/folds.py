@@ -62,7 +62,7 @@ def _fold_in(out: Emitter, op: Op, total: Value, lanes: int) -> Variable:
 
 @prints("first_lane")
 def first_lane(out: Emitter, op: Op) -> None:
-    element = f"lane & {sum(op.attrs['lanes'])} ? {literal(0, op.result.dtype)} : {out[op.operands[0]]['r']}"
+    element = f"thread & {sum(op.attrs['lanes'])} ? {literal(0, op.result.dtype)} : {out[op.operands[0]]['r']}"
     out.compute(op.result, element)
 
 

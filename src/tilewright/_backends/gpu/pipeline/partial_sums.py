@@ -1,6 +1,6 @@
-"""Leaves the shuffles of a sum until after the loop, if the loop only accumulates it.
+"""Leaves the shuffles and barriers of a sum until after the loop, if the loop only accumulates it.
 
-`total = total * decay + sum(x)` is linear in `total`, so the lanes that would share the sum can each keep a part.
+`total = total * decay + sum(x)` is linear in `total`, so the threads that would share the sum can each keep a part.
 """
 
 from tilewright._backends.gpu.pipeline.balance import is_arithmetic_bound
@@ -25,8 +25,17 @@ def _defer(loop: Op, build: Builder, seeded: bool) -> None:
     for index, (init, arg, new, result) in enumerate(carried(loop)):
         if not (found := _accumulated_sum(body, arg, new)):
             continue
-        addition, total, kept = found
+        addition, (total, *exchange), kept = found
         lanes, total.attrs["lanes"] = total.attrs["lanes"], ()
+        loop.results[index] = Value(result.type, loop, result.name)
+        fold = after.op("fold_lanes", [loop.results[index]], fn="add", lanes=lanes)
+        if exchange:
+            lanes = exchange[-1].attrs["sharers"]
+            _give(total.result, fold)
+            _give(exchange[-1].result, total)
+            body.ops = [op for op in body.ops if op not in exchange]
+            after.block.ops += exchange
+        _give(result, after.block.ops[-1])
         if seeded:
             # A sum that starts from what is kept makes ptxas compute `decay` early, and do its other uses in the gaps
             # between special functions. That shortens the arithmetic, but slows a loop that the tensor cores bound.
@@ -34,13 +43,14 @@ def _defer(loop: Op, build: Builder, seeded: bool) -> None:
             body.ops.remove(total)
         position = len(loop.operands) - len(loop.results) + index
         loop.operands[position] = build.value("first_lane", [init], init.type, lanes=lanes)
-        loop.results[index] = Value(result.type, loop, result.name)
-        result.op = after.op("fold_lanes", [loop.results[index]], fn="add", lanes=lanes)
-        result.op.results = [result]
     build.block.ops += [loop, *after.block.ops]
 
 
-def _accumulated_sum(body: Block, arg: Value, new: Value) -> tuple[Op, Op, Value] | None:
+def _give(value: Value, op: Op) -> None:
+    value.op, op.results = op, [value]
+
+
+def _accumulated_sum(body: Block, arg: Value, new: Value) -> tuple[Op, list[Op], Value] | None:
     """If `new` is `kept + sum(...)`, where `kept` is `arg` or a multiple of it: the addition, the sum and `kept`."""
     uses, addition = count_uses(body), new.made_by("map")
     if not addition or addition.attrs != {"fn": "add"} or uses[arg] != 1 or uses[new] != 1:
@@ -49,5 +59,16 @@ def _accumulated_sum(body: Block, arg: Value, new: Value) -> tuple[Op, Op, Value
         scaling, total = kept.made_by("map"), added.made_by("reduce")
         is_multiple = scaling and scaling.attrs == {"fn": "mul"} and arg in scaling.operands and uses[kept] == 1
         if (kept is arg or is_multiple) and total and total in body.ops and uses[added] == 1:
-            return (addition, total, kept) if total.attrs["fn"] == "add" and total.attrs["lanes"] else None
+            return (addition, ops, kept) if total.attrs["fn"] == "add" and (ops := _shared_fold(total)) else None
     return None
+
+
+def _shared_fold(last: Op) -> list[Op]:
+    """The ops of a fold that threads share: the one within warps, and then any that take it across them."""
+    if not last.attrs.get("sharers"):
+        return [last] if last.attrs["lanes"] else []
+    ops = [last]
+    while move := ops[0].operands[0].made_by("renumber", "from_shared", "reshape", "to_shared"):
+        ops.insert(0, move)
+    first = ops[0].operands[0].made_by("reduce")
+    return [first, *ops] if first else []

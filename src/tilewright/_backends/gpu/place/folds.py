@@ -36,7 +36,10 @@ def _reduce(placer: Placer, op: Op, tile: Value) -> Value:
     if per_warp.shape[axis] == 1:
         return tile
     whole = layout.collapse([axis]).repeat(axis, per_warp.shape[axis])
-    return _reduce(placer, op, placer.exchange(tile, whole if placer.target.shuffles else _gathered(per_warp, axis)))
+    if not placer.target.shuffles:
+        return _reduce(placer, op, placer.exchange(tile, _gathered(per_warp, axis)))
+    sharers = _distances(layout.threads, axis) if placer.layouts.threads.bit_count() == 1 else ()
+    return placer.emit(op, [placer.exchange(tile, whole)], layout.collapse([axis]), lanes=(), sharers=sharers)
 
 
 def _gathered(layout: Layout, axis: int) -> Layout:
@@ -110,6 +113,6 @@ def _lanes_and_warps(placer: Placer, layout: Layout) -> tuple[Digits, Digits]:
 
 
 def _distances(lanes: Digits, axis: int) -> tuple[int, ...]:
-    """The bits of a lane's number that step along `axis`."""
+    """The bits of a lane's or a thread's number that step along `axis`."""
     spans = [(radix_size(lanes[:index]), digit.size) for index, digit in enumerate(lanes) if digit.axis == axis]
     return tuple(place << bit for place, size in spans for bit in range(size.bit_length() - 1))
