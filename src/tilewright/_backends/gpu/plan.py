@@ -28,6 +28,7 @@ from tilewright._backends.gpu.pipeline.roles import (
 from tilewright._backends.gpu.pipeline.schedule import schedule
 from tilewright._backends.gpu.pipeline.turns import take_turns
 from tilewright._backends.gpu.place.placer import Placer
+from tilewright._backends.gpu.products.interleave import interleave
 from tilewright._backends.gpu.products.matrix import MatrixChoice, choose_instruction, choose_threads, products_of
 from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.report import report_hints, report_pairing, report_registers, report_streams
@@ -212,7 +213,7 @@ def _plan(function: Function, target: Target, threads: int, order: BlockOrder | 
 
 
 def _instructions(function: Function, threads: int, target: Target, remarks: Remarks) -> dict[Op, MatrixChoice]:
-    return {op: choose_instruction(op, threads, target, remarks) for op in products_of(function)}
+    return interleave({op: choose_instruction(op, threads, target, remarks) for op in products_of(function)}, function)
 
 
 def _synchronise(consumer: Function, threads: int, target: Target) -> None:

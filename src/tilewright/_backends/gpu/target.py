@@ -26,6 +26,8 @@ class MatrixUnit:
     #: The descriptor of an operand at address zero, from its swizzle width and the size of a panel, both in bytes.
     #: The address, in units of 16 bytes, is added to it.
     descriptor: Callable[[int, int], int] | None = None
+    #: Whether its instructions take rows and columns in turns. A lane must have one row of A and one column of B.
+    interleaves: bool = False
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _is_among(number: str, mask: int, lanes: int) -> str:
     simple = {0: "0", everyone: "1"}
     for bit, plane in enumerate(lane_bits(lanes)):
         simple |= {plane: f"({number} >> {bit} & 1)", everyone ^ plane: f"(~{number} >> {bit} & 1)"}
-    return simple.get(mask, f"({mask:#x}u >> {number} & 1)")
+    return simple.get(mask, f"({mask:#x}{'ul' if lanes > 32 else 'u'} >> {number} & 1)")
 
 
 def _is_taker(fetch: Fetch, lanes: int) -> str:

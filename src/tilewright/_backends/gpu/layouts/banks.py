@@ -94,8 +94,8 @@ def access_cycles(layout: Layout, buffer: InShared, run: int, lanes: int) -> int
     if not buffer.shape:
         return 1
     address = byte_offsets(buffer, offsets(layout.threads, len(buffer.shape))[:lanes].T)
-    # Wide accesses are served for a half or a quarter of the warp at a time.
-    phases = (address // WORD_BYTES).reshape(fewest_cycles(buffer.dtype, run), -1)
+    # As many lanes are served at a time as there are banks, or fewer if their accesses are wide.
+    phases = (address // WORD_BYTES).reshape(min(fewest_cycles(buffer.dtype, run) * -(-lanes // BANKS), lanes), -1)
     return sum(int(np.bincount(np.unique(words) % BANKS).max()) for words in phases)
 
 

@@ -75,7 +75,7 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
     for op in ops:
         graph.add(op, accesses, depths[op])
 
-    layouts.chosen |= graph.spread((op.result, choice.acc) for op, choice in choices.items() if choice.unit)
+    layouts.chosen |= graph.spread((op.result, _in_runs(choice.acc)) for op, choice in choices.items() if choice.unit)
     # An operand that is computed on the spot is best computed where the instruction wants it.
     for block in function.blocks():
         local = {op for op in block.ops if op.kind == "map"}
@@ -95,6 +95,11 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
     for value in sorted((result for op in ops for result in op.results), key=lambda value: -value.size):
         if layouts.is_open(value):
             graph.settle(value, layouts.of(value))
+
+
+def _in_runs(acc: Layout) -> Layout:
+    """An interleaved accumulator has its neighbours in different instructions. All other ops want them side by side."""
+    return acc if acc.run(1) > 1 else acc.leading(1)
 
 
 def _by_precedence(weights: dict[Op, int]) -> list[Op]:
