@@ -6,7 +6,8 @@ from tilewright._backends.gpu.decompose import decompose
 from tilewright._backends.gpu.emit.kernel import emit_kernel
 from tilewright._backends.gpu.interface import Program
 from tilewright._backends.gpu.pipeline.joins import join_loads
-from tilewright._backends.gpu.plan import Plan, make_plan
+from tilewright._backends.gpu.plan import Plan
+from tilewright._backends.gpu.planner import make_plan
 from tilewright._backends.gpu.products.depth import pad_products, split_products
 from tilewright._backends.gpu.products.matrix import products_of
 from tilewright._backends.gpu.products.operands import narrow_operands, round_in_loads, swap_operands
@@ -30,13 +31,13 @@ def plan_program(function: Function, target: Target) -> Plan:
     try:
         plan = _plan_products(function, target, tightly=False)
     except TileUnsupportedFeatureError:
-        if function.hints.get("num_stages", 1) > 1:
+        if function.hints.get("num_stages", 1) > 1 and target.has_roles:
             raise  # the error says what those stages need
         plan = _plan_products(function, target, tightly=True)
     else:
         if plan.economy.streamed == "none" and "num_stages" not in function.hints:
             # Shorter steps along K may leave room for rings.
-            plan = tight if (tight := _plan_products(function, target, tightly=True)).memory.rings else plan
+            plan = tight if (tight := _plan_products(function, target, tightly=True)).runs_ahead else plan
     return replace(_with_remarks(plan, remarks), pieces=pieces)
 
 

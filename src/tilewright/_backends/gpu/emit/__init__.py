@@ -12,6 +12,7 @@ from tilewright._backends.gpu.emit import (  # noqa: F401
     lists,
     products,
     rings,
+    stages,
     staging,
     stashes,
     tiles,

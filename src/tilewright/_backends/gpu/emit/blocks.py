@@ -13,6 +13,10 @@ def run_blocks(out: Emitter, role: Function) -> None:
     if order is None:
         _own_block(out, role)
         _run(out, role)
+    elif not out.plan.memory.rings:
+        code.line("const u32 tile = block_index(0);")
+        _find_block(out, order)
+        _run(out, role)
     elif role is out.plan.loader:
         _deal_blocks(out, order)
     else:

@@ -31,14 +31,20 @@ def to_shared(out: Emitter, op: Op) -> None:
     out.variables[op.result] = Variable(address)
     if not op.operands:
         return
-    if not op.attrs.get("has_no_readers"):
-        out.sync()  # whatever had these bytes before may still have readers
+    claim(out, op.result)
     for tile, corner in _corners(op, op.operands):
         write_buffer(out, out.addressable(tile).__getitem__, layout_of(tile), buffer, address, corner)
     if op.attrs.get("read_asynchronously"):
         out.code.line("fence_async_shared();")
     if not op.attrs.get("shares_barrier"):
         out.sync()
+
+
+def claim(out: Emitter, buffer: Value) -> Variable:
+    """Before the first write to a buffer: whatever had its bytes before may still have readers."""
+    if buffer.op and not buffer.op.attrs.get("has_no_readers"):
+        out.sync()
+    return out[buffer]
 
 
 def _corners(op: Op, tiles: Sequence[Value]) -> Iterator[tuple[Value, Shape]]:

@@ -14,6 +14,7 @@ from tilewright._backends.gpu.emit.indexing import (
     is_real,
     shared_offset,
 )
+from tilewright._backends.gpu.emit.stages import is_going, tile_address
 from tilewright._backends.gpu.layouts.layout import split_digits
 from tilewright._backends.gpu.memory.copies import Stream
 from tilewright._backends.gpu.placed import SWIZZLE_ROWS
@@ -23,6 +24,8 @@ from tilewright._ir.ops import starts_of
 
 @prints("fill")
 def fill(out: Emitter, op: Op) -> None:
+    if "pipeline" in op.attrs:
+        return _fill_stage(out, op)
     stream: Stream = op.attrs["stream"]
     ring, target, own = out.plan.memory.rings[stream], out.plan.target, ""
     if out.plan.wide_loader and stream.tensor_map:
@@ -33,11 +36,26 @@ def fill(out: Emitter, op: Op) -> None:
         out.code.line(f"ring{ring.index}.await_free({own});")
     current = f"ring{ring.index}." + ("advance()" if part == stream.parts - 1 else "slot")
     slot = out.constant("u32", current if stream.tensor_map else f"shuffle_word({current}, 0)", "slot")
-    full, base = f"ring{ring.index}.full({slot})", f"shared + {ring.offset} + {slot} * {ring.slot_bytes}"
-    if part:
-        base += f" + {shared_offset(stream.buffer, list(map(str, stream.corner_of(part))))}"
+    full, base = f"ring{ring.index}.full({slot})", f"shared + {ring.offset} + {slot} * {ring.slot_bytes}{_part(op)}"
     with out.code.block(f"if ({own})") if own else nullcontext():
         (_copy_boxes if stream.tensor_map else _copy_by_threads)(out, op, base, full)
+
+
+def _part(op: Op) -> str:
+    """What to add to the address of a tile for one of the loads that fill it."""
+    stream, part = op.attrs["stream"], op.attrs.get("part")
+    return f" + {shared_offset(stream.buffer, list(map(str, stream.corner_of(part))))}" if part else ""
+
+
+class _WhileGoing(Addresses):
+    """Past the loop's end, nothing is read. A branch would keep ptxas from putting the copies among the products."""
+
+    def guard(self, register: str) -> str:
+        return f"{is_going(self.op)} & {super().guard(register)}"
+
+
+def _fill_stage(out: Emitter, op: Op) -> None:
+    _copy_runs(out, op, tile_address(op, "filling") + _part(op), "", _WhileGoing)
 
 
 def _copy_boxes(out: Emitter, op: Op, base: str, full: str) -> None:
@@ -86,22 +104,25 @@ def _copy_loose_rows(out: Emitter, op: Op, base: str, stored: str) -> None:
     out.code.line(f"{stored} = copy_loose_rows<{', '.join(map(str, sizes))}>({', '.join(arguments)});")
 
 
-def _copy_runs(out: Emitter, op: Op, base: str, stored: str) -> None:
+def _copy_runs(out: Emitter, op: Op, base: str, stored: str, addresses: type[Addresses] = Addresses) -> None:
     layout, position = op.attrs["layout"], coordinates(op.attrs["layout"])
     buffer = op.attrs["stream"].buffer
     to = f"{base} + {shared_offset(buffer, position)}"
-    periods = {buffer.inner: buffer.panel_elems, buffer.order[-2]: SWIZZLE_ROWS}
+    periods = dict(zip(reversed(buffer.order), (buffer.panel_elems, SWIZZLE_ROWS), strict=False))
     runs = split_digits(layout.registers, op.attrs["runs"].length)
     if len(buffer.shape) == 2 and runs and all(digit.stride % periods[digit.axis] == 0 for digit in runs[1]):
         # No step disturbs the swizzle, so each run is a constant distance from the first.
         first = out.constant("u32", f"{base} + {shared_offset(buffer, coordinates(layout, register=FIRST))}", "first")
         to = f"{first} + {shared_offset(buffer, coordinates(layout, FIRST))}"
     own = [*is_first_copy(layout), *is_real(layout, position)]
-    Addresses(out, op, layout, once=False).copy(to, own, f"{stored} = true;")
+    addresses(out, op, layout, once=False).copy(to, own, stored and f"{stored} = true;")
 
 
 @prints("acquire")
 def acquire(out: Emitter, op: Op) -> None:
+    if "pipeline" in op.attrs:
+        out.variables[op.result] = Variable(out.constant("u32", tile_address(op, "reading"), op.result.name))
+        return
     ring = out.plan.memory.rings[op.attrs["stream"]]
     address = f"shared + {ring.offset} + ring{ring.index}.acquire() * {ring.slot_bytes}"
     # Where ptxas cannot see that the lanes agree, it moves each descriptor to uniform registers between two products.

@@ -1,7 +1,7 @@
 """Prints the stores that go through a buffer of each warp's own."""
 
 from tilewright._backends.gpu.emit.boxes import box_corner, map_of
-from tilewright._backends.gpu.emit.buffers import write_buffer
+from tilewright._backends.gpu.emit.buffers import claim, write_buffer
 from tilewright._backends.gpu.emit.emitter import Emitter, prints
 from tilewright._backends.gpu.emit.indexing import (
     all_of,
@@ -19,12 +19,13 @@ from tilewright._ir.ops import WRITES
 @prints("restage")
 def restage(out: Emitter, op: Op) -> None:
     staging: Staging = op.attrs["staging"]
-    (tile,), memory, code, count = op.operands, out.plan.memory, out.code, staging.layout.count
+    (tile, *reserved), memory, code, count = op.operands, out.plan.memory, out.code, staging.layout.count
     part = staging.in_runs(layout_of(tile), out.plan.target.lanes)[0]
     registers, result, run = out.addressable(tile), out.define(op.result), part.run(staging.buffer.inner)
-    buffer = out.constant(
-        "u32", f"shared + {memory.staging} + warp * {memory.staging_buffers * STAGING_BYTES}", "buffer"
-    )
+    first, each_bytes = f"shared + {memory.staging}", memory.staging_buffers * STAGING_BYTES
+    if reserved:
+        first, each_bytes = claim(out, reserved[0]).text, staging.buffer.size_bytes
+    buffer = out.constant("u32", f"{first} + warp * {each_bytes}", "buffer")
     if any(other.kind in WRITES and "staging" in other.attrs for other in out.plan.consumer.body.walk()):
         code.line("tensor_store_wait_read<0>();")
     with code.loop("box", layout_of(tile).count // count):

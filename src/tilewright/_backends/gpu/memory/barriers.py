@@ -77,7 +77,8 @@ def drop_barriers(role: Function, offsets: dict[Value, int], repeats: bool) -> N
 
 
 def is_barrier(op: Op) -> bool:
-    return op.kind == "sync" or (op.kind == "to_shared" and bool(op.operands) and "shares_barrier" not in op.attrs)
+    is_write = op.kind == "to_shared" and bool(op.operands) and "shares_barrier" not in op.attrs
+    return is_write or op.kind in ("sync", "stage_wait")
 
 
 def since_last_barrier(block: Block) -> list[Op]:

@@ -57,7 +57,7 @@ class _Prefetcher(Rewriter):
         self.stashes: dict[Op, Stash] = {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.kind == "for" and operands[0].dtype == int32:
+        if op.kind == "for" and operands[0].dtype == int32 and not any("pipeline" in x.attrs for x in op.walk()):
             loads = self.uncached_loads(op)
             if sum(map(_bytes, loads)) >= _FEWEST_BYTES and self.stages != 1:
                 return self.loop(op, operands, loads)

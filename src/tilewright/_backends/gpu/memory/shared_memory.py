@@ -80,10 +80,10 @@ class SharedMemory:
 def allocate(loader: Function, consumer: Function, threads: int, target: Target) -> SharedMemory:
     """The result is larger than the target's if even the smallest arrangement is."""
     warps, reserved = threads // target.lanes, target.reserved_shared_bytes
-    memory = SharedMemory(rings=_share_rings(consumer.body))
+    memory = SharedMemory(rings=_share_rings(consumer.body) if target.has_roles else {})
     scratch_bytes = _overlay(loader.body, memory.buffers, _overlay(consumer.body, memory.buffers, 0))
     scratch_bytes = _place_stashes(consumer.body, memory.stashes, scratch_bytes, threads)
-    stages = any("staging" in op.attrs for op in consumer.body.walk())
+    stages = target.has_roles and any("staging" in op.attrs for op in consumer.body.walk())
 
     def arrange(loop: int, once: int, staging: int) -> int:
         end = _round_up(scratch_bytes, _ALIGN_BYTES) if memory.rings or stages else scratch_bytes

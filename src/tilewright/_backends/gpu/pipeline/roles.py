@@ -5,15 +5,13 @@ same answer twice, and only quick for code that works on indices. One thread is 
 for anything more the loader is a whole group.
 """
 
-from dataclasses import replace
-
 from tilewright._backends.gpu.memory.accesses import Accesses
 from tilewright._backends.gpu.memory.copies import Stream, join_streams, plan_boxes, plan_runs, read_once
 from tilewright._backends.gpu.pipeline.joins import joined_loads
 from tilewright._backends.gpu.products.matrix import MatrixChoice
 from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.target import Target
-from tilewright._ir import Block, Function, Op, Value
+from tilewright._ir import Function, Op, Value
 from tilewright._ir.dtypes import tfloat32
 from tilewright._ir.ops import LOOPS, PURE, has_effect, starts_of
 from tilewright._passes.blocks import block_axes
@@ -33,7 +31,7 @@ def mark_streams(
     whether there are any."""
     if not any(choice.is_heavy for choice in choices.values()):
         return False
-    operands = _operand_loads(choices)
+    operands = operand_loads(choices)
     reason = "num_stages is 1" if function.hints.get("num_stages") == 1 else "shared memory has no room for its ring"
     loads = []
     for op in _matrix_loads(function):
@@ -45,17 +43,23 @@ def mark_streams(
     streams |= {op: read_once(op, streams[op]) for op in _loads_read_once(function, choices) if op in streams}
     for op, stream in streams.items():
         op.attrs["stream"] = stream
+    join_parts(function, remarks)
+    return bool(streams)
+
+
+def join_parts(function: Function, remarks: Remarks) -> None:
+    """Gives streamed loads that are only joined one stream, and each its number as `part`."""
     for cat, parts in joined_loads(function).items():
-        if all(part in streams for part in parts) and (joined := join_streams(cat, [streams[x] for x in parts])):
+        streams = [part.attrs["stream"] for part in parts if "stream" in part.attrs]
+        if len(streams) == len(parts) and (joined := join_streams(cat, streams)):
             for number, part in enumerate(parts):
                 part.attrs |= {"stream": joined, "part": number}
             remarks.taken(cat, "cat moves nothing: its operands are copied into one slot")
-    return bool(streams)
 
 
 def loads_only_operands(function: Function, choices: dict[Op, MatrixChoice]) -> bool:
     """Whether it is the same to stream "all" and "operands"."""
-    return _operand_loads(choices).issuperset(_matrix_loads(function))
+    return operand_loads(choices).issuperset(_matrix_loads(function))
 
 
 def _matrix_loads(function: Function) -> list[Op]:
@@ -63,7 +67,7 @@ def _matrix_loads(function: Function) -> list[Op]:
     return [op for op in reads if sum(extent > 1 for extent in op.result.shape) > 1]
 
 
-def _operand_loads(choices: dict[Op, MatrixChoice]) -> set[Op]:
+def operand_loads(choices: dict[Op, MatrixChoice]) -> set[Op]:
     """The loads that go straight into a matrix unit."""
     operands = (tile for op, choice in choices.items() if choice.is_heavy for tile in op.operands[:2])
     return {load for tile in operands for load in _loads_behind(tile)}
@@ -137,8 +141,6 @@ def _consumers_only(loads: list[Op], accesses: Accesses) -> set[Op | Value]:
 
 def loader_program(function: Function) -> Function:
     """In Tile IR, from a function whose streamed loads have the attribute `stream`."""
-    if not any("stream" in op.attrs for op in function.body.walk()):
-        return replace(function, body=Block(function.body.args))
     loader = prune(function, lambda op: "stream" in op.attrs)
     for op in loader.body.walk():
         if "stream" in op.attrs:
@@ -155,6 +157,5 @@ def needs_group(loader: Function) -> bool:
 
 def consumer_program(placed: Function) -> Function:
     """Drops what only the loader needs. Even an unused slot must be taken and freed, since the loader fills it."""
-    return prune_in_place(
-        placed, lambda op: has_effect(op) or op.kind in ("acquire", "prefetch") or "stash" in op.attrs
-    )
+    kinds, marks = ("acquire", "prefetch"), {"stash", "pipeline"}
+    return prune_in_place(placed, lambda op: has_effect(op) or op.kind in kinds or not marks.isdisjoint(op.attrs))

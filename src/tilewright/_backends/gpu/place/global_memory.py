@@ -23,7 +23,7 @@ def access(placer: Placer, op: Op) -> Sequence[Value]:
     if stream and "fill" not in op.attrs:
         if "part" in op.attrs:
             return [Value(op.result.type)]  # the `cat` takes the slot
-        return [placer.build.value("acquire", [], stream.buffer, stream=stream)]
+        return [placer.acquire(op)]
     layout = _layout(placer, stash.loads[op.attrs["key"]] if stash else op)
     if stream or "ahead" in op.attrs:
         kind = "fill" if stream else "stash" if stash else "prefetch"
@@ -79,7 +79,10 @@ def _store_product(placer: Placer, op: Op, layout: Layout) -> Sequence[Value]:
     if not (placer.stage_stores and (restaging := plan_restaging(*facts))):
         return _direct(placer, op, layout, _operands(placer, op, layout))
     runs = restaging.in_runs(layout, placer.target.lanes)[1]
-    moved = placer.build.value("restage", [placer.get(tile, layout)], in_registers(tile, runs), staging=restaging)
+    operands = [placer.get(tile, layout)]
+    if not placer.target.has_roles:  # no loader is at work, so the warps' buffers may take the place of the rings
+        operands.append(placer.reserve(placer.layouts.threads // placer.target.lanes * restaging.buffer.size_bytes))
+    moved = placer.build.value("restage", operands, in_registers(tile, runs), staging=restaging)
     return _direct(placer, op, runs, _operands(placer, op, runs, {tile: moved}))
 
 

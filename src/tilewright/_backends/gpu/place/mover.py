@@ -8,9 +8,10 @@ from typing import Any
 from tilewright._backends.gpu.layouts.banks import access_order, choose_skew
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._backends.gpu.layouts.routes import Route, Table, find_route
-from tilewright._backends.gpu.placed import InRegisters, InShared, layout_of, row_major
+from tilewright._backends.gpu.placed import SWIZZLE_BYTES, InRegisters, InShared, layout_of, row_major
 from tilewright._backends.gpu.target import Target
 from tilewright._ir import Block, Builder, DType, Shape, Value
+from tilewright._ir.dtypes import uint8
 
 #: A thread with more elements than this keeps them in local memory, and works on them in loops.
 MOST_REGISTERS = 256
@@ -79,6 +80,11 @@ class Mover:
         order = layout if "axis" in attrs else access_order(layout, buffer.type, self.target)
         tile = self.build.value("from_shared", [buffer, *where], in_registers(buffer, order), **attrs)
         return self.recast("renumber", tile, layout)
+
+    def reserve(self, size_bytes: int) -> Value:
+        """Bytes that their user arranges as it likes, in panels too."""
+        buffer = replace(row_major(uint8, (size_bytes,)), swizzle_bytes=SWIZZLE_BYTES[0])
+        return self.build.value("to_shared", [], buffer)
 
     def needs_pieces(self, tile: Value) -> bool:
         return tile.size * tile.dtype.itemsize > (_NEGLIGIBLE_BYTES if self.in_pieces else self.target.shared_bytes)

@@ -60,7 +60,7 @@ def _is_at(placer: Placer, starts: Sequence[Value], corner: Sequence[int], layou
 @places("cat")
 def cat(placer: Placer, op: Op) -> Sequence[Value]:
     if (load := op.operands[0].op) and "part" in load.attrs:
-        return [placer.build.value("acquire", [], load.attrs["stream"].buffer, stream=load.attrs["stream"])]
+        return [placer.acquire(load)]
     axis, layout = op.attrs["axis"], placer.layouts.of(op.result)
     tiles = [_source(placer, tile, layout) for tile in op.operands]
     firsts = itertools.accumulate((tile.size for tile in tiles), initial=0)

@@ -111,15 +111,35 @@ class Placer(Mover):
 
     def fetch(self, value: Value, layout: Layout, where: Sequence[Value] = (), **attrs: Any) -> Value:
         """By way of shared memory. `where` and `attrs` are as for `from_shared`."""
+        if buffer := self.buffer_for(value, layout):
+            return self.read(buffer, layout, where, **attrs)
+        return self.relay([self.source(value)], layout, value.shape, where, **attrs)
+
+    def source(self, value: Value) -> Value:
+        return self.like(value, value) if value in self.layouts.cheap else self.home(value)
+
+    def buffer_for(self, value: Value, layout: Layout) -> Value | None:
+        """One from which `layout` can read the tile, if there is room."""
         if self.is_shared(value):
-            return self.read(self.home(value), layout, where, **attrs)
+            return self.home(value)
         buffer = next((form for type_, form in self.made(value).items() if isinstance(type_, InShared)), None)
-        if not buffer:
-            home = self.like(value, value) if value in self.layouts.cheap else self.home(value)
-            if self.needs_pieces(value):
-                return self.relay([home], layout, value.shape, where, **attrs)
-            buffer = self.buffer(value, choose_buffer(value.dtype, value.shape, [layout_of(home), layout], self.target))
-        return self.read(buffer, layout, where, **attrs)
+        if buffer or self.needs_pieces(value):
+            return buffer
+        layouts = [layout_of(self.source(value)), layout]
+        return self.buffer(value, choose_buffer(value.dtype, value.shape, layouts, self.target))
+
+    def way_through_shared(self, value: Value, layout: Layout) -> Value | None:
+        """The buffer that `get` would read, if any."""
+        if value in self.layouts.cheap:
+            return None
+        home = self.home(value)
+        stays = not self.is_shared(value) and (same_threads(layout_of(home), layout) or self.route([home], layout))
+        return None if stays else self.buffer_for(value, layout)
+
+    def acquire(self, load: Op) -> Value:
+        """The tile of a load that has run ahead, in its ring."""
+        attrs = {name: load.attrs[name] for name in ("stream", "pipeline") if name in load.attrs}
+        return self.build.value("acquire", [], load.attrs["stream"].buffer, **attrs)
 
     def buffer(self, value: Value, wanted: InShared | None = None) -> Value:
         """`value` in shared memory. It is written where it is defined, so that a loop does not write it again."""

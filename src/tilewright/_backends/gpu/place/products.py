@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright._backends.gpu.layouts.layout import Layout
+from tilewright._backends.gpu.place.fragments import multiply_in_slabs, packed
 from tilewright._backends.gpu.place.mover import in_registers, same_threads
 from tilewright._backends.gpu.place.placer import Placer, buffer_type, places
 from tilewright._backends.gpu.placed import InShared, buffer_of, swizzled
@@ -16,7 +16,9 @@ from tilewright._ir.dtypes import float32
 def mma(placer: Placer, op: Op) -> Sequence[Value]:
     (a, b, acc), choice = op.operands, placer.choices[op]
     if choice.a and choice.b:
-        operands = [_packed(placer, a, choice.a), _packed(placer, b, choice.b)]
+        if not placer.target.has_roles:
+            return [multiply_in_slabs(placer, op, choice)]
+        operands = [packed(placer, a, choice.a), packed(placer, b, choice.b)]
     elif not choice.a:
         operands = [placer.buffer(a), placer.buffer(b)]
     elif choice.pairs_rows or _is_best_in_registers(placer, a, choice):
@@ -26,21 +28,12 @@ def mma(placer: Placer, op: Op) -> Sequence[Value]:
     return [placer.emit(op, [*operands, placer.get(acc, choice.acc)], choice.acc, choice=choice)]
 
 
-def _packed(placer: Placer, tile: Value, layout: Layout) -> Value:
-    """An operand in registers. It is packed as soon as it exists, so that its wider source can die."""
-    operand, ops = placer.get(tile, layout), placer.build.block.ops
-    packed = placer.build.value("pack", [operand], operand.type)
-    if operand.op in ops:
-        ops.insert(ops.index(operand.op) + 1, ops.pop())
-    return packed
-
-
 def _left_in_registers(placer: Placer, a: Value, choice: MatrixChoice) -> Value:
     assert choice.a
     buffer, type_ = placer.home(a).type if placer.is_shared(a) else None, in_registers(a, choice.a)
     if choice.pairs_rows and isinstance(buffer, InShared) and buffer.inner == 0 and buffer.swizzle_bytes:
         placer.form(a, type_, lambda: placer.build.value("transpose_bytes", [placer.home(a)], type_))
-    return _packed(placer, a, choice.a)
+    return packed(placer, a, choice.a)
 
 
 def _is_best_in_registers(placer: Placer, a: Value, choice: MatrixChoice) -> bool:

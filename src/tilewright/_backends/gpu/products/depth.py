@@ -11,12 +11,16 @@ from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.target import Target
 from tilewright._ir import Block, Function, Op, TileType, Value
 from tilewright._ir.dtypes import int32
+from tilewright._ir.ops import LOOPS
 from tilewright._passes import optimize
 from tilewright._passes.axes import ELEMENTWISE, Part, divides, links
 from tilewright._passes.rewrite import Rewriter
 
 #: Operands are split unless shared memory holds the first number of them, and then so that it holds the second.
 _SLOTS, _FORCED_SLOTS, _TIGHT_SLOTS = (3, 4), (2, 4), (16, 16)
+_PIPELINED_SLOTS = (2, 3)
+#: In a software pipeline, up to this many steps are stages of the enclosing loop, which then never drains it.
+_MOST_UNROLLED = 8
 #: An operand is loaded and computed a step at a time if that takes no longer a chain of ops than this.
 _LONGEST_CHAIN = 32
 #: Multiply-adds beat padding if K is shorter than an instruction's by this factor, or the result smaller than this.
@@ -27,6 +31,7 @@ def split_products(function: Function, target: Target, remarks: Remarks, tightly
     """Makes a loop along K of each product whose operands leave no room for the next ones. Those that come from
     outside its block need no such room, nor does a computed left one; they count only if it must fit `tightly`."""
     slots = _TIGHT_SLOTS if tightly else _FORCED_SLOTS if "num_stages" in function.hints else _SLOTS
+    slots = slots if tightly or target.has_roles else _PIPELINED_SLOTS
     limit, step_bytes = (target.shared_bytes // count for count in slots)
     steps = {}
     for block in function.blocks():
@@ -40,13 +45,19 @@ def split_products(function: Function, target: Target, remarks: Remarks, tightly
                 k = max(fitting, key=lambda k: (math.gcd(k, depth_step(op, target)), k), default=1)
                 steps[op] = depth // k
                 remarks.taken(op, f"the operands take {size_bytes} bytes, so mma goes along K in steps of {k}")
-    return optimize(_Splitter(function, steps).run(function)) if steps else function
+    return (
+        optimize(_Splitter(function, steps, 0 if target.has_roles else _MOST_UNROLLED).run(function))
+        if steps
+        else function
+    )
 
 
 class _Splitter(Rewriter):
-    def __init__(self, function: Function, steps: dict[Op, int]) -> None:
+    def __init__(self, function: Function, steps: dict[Op, int], most_unrolled: int) -> None:
         super().__init__()
         self.steps = steps
+        in_loops = {inner for op in function.body.walk() if op.kind in LOOPS for inner in op.walk()}
+        self.unrolled = {op for op in steps if op in in_loops and steps[op] <= most_unrolled}
         #: For each tile that can be made again anywhere, the longest chain of ops that this takes.
         self.chains: dict[Value, int] = {}
         accesses = Accesses(function)
@@ -59,14 +70,25 @@ class _Splitter(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op not in self.steps:
             return super().rewrite(op, operands)
-        build, (a, b, acc) = self.builder, op.operands
+        build, acc = self.builder, operands[2]
+        if op in self.unrolled:
+            for number in range(self.steps[op]):
+                acc = self.step(op, build.constant(number, int32), acc)
+            return [acc]
         bounds = [build.constant(bound, int32) for bound in (0, self.steps[op], 1)]
         with build.inside(Block([Value(bounds[0].type, name="step"), Value(acc.type, name=acc.name)])) as body:
-            part, made = Part(build, body.args[0], self.steps[op]), dict[tuple[Value, int], Value]()
-            factors = [self.part_of(tile, len(acc.shape) - back, part, made) for tile, back in ((a, 1), (b, 2))]
-            build.location = op.location
-            body.yields = [self.product(op, factors, body.args[1])]
-        return build.op("for", [*bounds, operands[2]], [acc.type], [body]).results
+            body.yields = [self.step(op, *body.args)]
+        return build.op("for", [*bounds, acc], [acc.type], [body]).results
+
+    def step(self, op: Op, number: Value, acc: Value) -> Value:
+        (a, b, _), part, made = (
+            op.operands,
+            Part(self.builder, number, self.steps[op]),
+            dict[tuple[Value, int], Value](),
+        )
+        factors = [self.part_of(tile, len(acc.shape) - back, part, made) for tile, back in ((a, 1), (b, 2))]
+        self.builder.location = op.location
+        return self.product(op, factors, acc)
 
     def part_of(self, tile: Value, axis: int | None, part: Part, made: dict[tuple[Value, int], Value]) -> Value:
         if axis is None:

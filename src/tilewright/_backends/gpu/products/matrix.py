@@ -1,4 +1,4 @@
-"""Chooses how many threads compute, and which instruction each `mma` uses."""
+"""Chooses the instruction that an `mma` uses, and how its result is divided among the threads."""
 
 from __future__ import annotations
 
@@ -9,13 +9,9 @@ from dataclasses import dataclass
 from tilewright._backends.gpu.layouts.layout import Layout, blocked, radix_size
 from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.target import MatrixUnit, Target
-from tilewright._ir import VECTOR_BYTES, Block, Function, Op, Shape, Value
-from tilewright._ir.ops import LOOPS
-from tilewright._passes.rewrite import defined_in
+from tilewright._ir import VECTOR_BYTES, Function, Op, Shape, Value
 
-_ELEMS_PER_THREAD, _FEWEST_HEAVY = 32, 1024
-#: Multiply-adds on a larger accumulator have too few registers left for their operands.
-_PATCHES_BYTES = 65536
+_FEWEST_HEAVY = 1024
 
 
 @dataclass(frozen=True)
@@ -33,6 +29,8 @@ class MatrixChoice:
     k: int = 0
     #: The instruction's rows are renumbered so that each thread's two are neighbours. A must be in registers.
     pairs_rows: bool = False
+    #: The operands of a synchronous unit, by number, whose fragments stay in registers through the loop.
+    kept: tuple[int, ...] = ()
 
     def __repr__(self) -> str:
         return f"{self.unit.name}.m{self.m}n{self.n}k{self.k}" if self.unit else "fma"
@@ -47,88 +45,8 @@ class MatrixChoice:
         return self.unit is not None and self.unit.asynchronous
 
 
-def choose_threads(function: Function, target: Target) -> int:
-    """The number of consumer threads, on which every tile is laid out."""
-    if "num_warp_groups" in function.hints:
-        return function.hints["num_warp_groups"] * target.group_threads
-    if arrangements := _arrangements(function, target):
-        return min(arrangements, key=_Arrangement.cost).threads
-    largest = max(result.size for op in function.body.walk() for result in op.results)
-    if any(unit_for(op, target) for op in products_of(function)):
-        warps = max(min(largest // (4 * target.lanes), 4), min(largest // (_ELEMS_PER_THREAD * target.lanes), 16), 1)
-    else:
-        # A thread with a larger patch of the result reads shared memory less often for each multiply-add.
-        patches = max(op.result.size for op in products_of(function)) // target.lanes
-        warps = max(min(patches // 16, 4), min(patches // 64, 8), min(largest // (128 * target.lanes), 16), 1)
-    return target.lanes * (1 << (warps.bit_length() - 1))
-
-
 def products_of(function: Function) -> list[Op]:
     return [op for op in function.body.walk() if op.kind == "mma"]
-
-
-@dataclass(frozen=True)
-class _Arrangement:
-    """A number of threads, and the products that they can run asynchronously."""
-
-    threads: int
-    choices: dict[Op, MatrixChoice]
-    #: The registers that the accumulators leave a thread, or minus those that it lacks.
-    spare: int
-
-    def cost(self) -> tuple[int, ...]:
-        # Groups that share rows must reduce through shared memory, so they are only worth it for room.
-        sharing = any(choice.a and choice.a.is_replicated for choice in self.choices.values())
-        return -len(self.choices), max(-self.spare, 0), sharing, self.threads if sharing else -self.threads
-
-
-def _arrangements(function: Function, target: Target) -> list[_Arrangement]:
-    arrangements, products, alive = [], products_of(function), _alive_at_products(function.body, set())
-    for unit in (unit for unit in target.matrix_units if unit.asynchronous):
-        for groups, registers in target.accumulator_registers.items():
-            threads = groups * target.group_threads
-            choices = {op: _on_unit(op, unit, threads, target) for op in products}
-            fitting = {op: choice for op, choice in choices.items() if isinstance(choice, MatrixChoice)}
-            if fitting and function.hints.get("num_warp_groups", groups) == groups:
-                spare = registers - _accumulator_registers(alive, fitting)
-                arrangements.append(_Arrangement(threads, fitting, spare))
-    return arrangements
-
-
-def _accumulator_registers(alive: dict[Op, list[Value]], choices: dict[Op, MatrixChoice]) -> int:
-    """The most that a thread needs, while a product runs, for the live tiles that are like an accumulator."""
-    counts = {(op.result.dtype, op.result.size): choice.acc.count for op, choice in choices.items()}
-    return max(sum(counts.get((x.dtype, x.size), 0) for x in alive[op]) for op in choices)
-
-
-def _alive_at_products(block: Block, live: set[Value]) -> dict[Op, list[Value]]:
-    """The computed values that are needed after each product."""
-    live, alive = live | set(block.yields), {}
-    for op in reversed(block.ops):
-        if op.kind == "mma":
-            alive[op] = [x for x in live if not x.made_by("constant", "broadcast", "load")]
-        live.difference_update(op.results)
-        if op.blocks:
-            needed = {x for inner in op.blocks for each in inner.ops for x in each.reads()} - defined_in(op)
-            for inner in op.blocks:
-                alive |= _alive_at_products(inner, live | needed if op.kind in LOOPS else live)
-            live |= needed
-        live.update(op.operands)
-    return alive
-
-
-def crowded_product(function: Function, target: Target, with_operand: bool = False) -> Op | None:
-    """The largest product, if the accumulators would spill however many threads shared them; or if they would leave
-    no room for a computed operand, which products need in order to overlap."""
-    products = products_of(function)
-    best = min(_arrangements(function, target), key=_Arrangement.cost, default=_Arrangement(0, {}, 0))
-    room = max(groups * target.group_threads * count * 4 for groups, count in target.accumulator_registers.items())
-    crowded = [op for op in products if operand_bytes([op.result]) > (room if unit_for(op, target) else _PATCHES_BYTES)]
-    if function.hints.get("num_warp_groups", 1) in target.accumulator_registers:
-        crowded += [op for op in products if op not in best.choices and is_asynchronous_shape(op, target)]
-    computed = [(op.operands[0], choice.a) for op, choice in best.choices.items() if op.operands[0].made_by("map")]
-    needed = max((layout.count * a.dtype.itemsize // 4 for a, layout in computed if layout and with_operand), default=0)
-    return max(crowded or (best.choices if best.spare < needed else []), key=lambda op: op.result.size, default=None)
 
 
 def unit_for(op: Op, target: Target) -> MatrixUnit | None:
@@ -163,9 +81,9 @@ def _column_step(unit: MatrixUnit, op: Op) -> int:
     return unit.acc.shape[1] * (2 if unit.asynchronous and op.result.dtype.is_integer else 1)
 
 
-def choose_instruction(op: Op, threads: int, target: Target, remarks: Remarks) -> MatrixChoice:
+def choose_instruction(op: Op, threads: int, target: Target, remarks: Remarks, by_rows: bool) -> MatrixChoice:
     for unit in target.matrix_units:
-        choice = _on_unit(op, unit, threads, target)
+        choice = on_unit(op, unit, threads, target, by_rows)
         if isinstance(choice, MatrixChoice):
             remarks.taken(op, f"mma runs on {choice}")
             return choice
@@ -192,8 +110,8 @@ def _patches(op: Op, threads: int, lanes: int) -> Layout:
     return min(patches, key=lambda each: each.collapse([0]).count + each.collapse([1]).count, default=generic)
 
 
-def _on_unit(op: Op, unit: MatrixUnit, threads: int, target: Target) -> MatrixChoice | str:
-    """The way to run `op` on `unit`, or the reason that there is none."""
+def on_unit(op: Op, unit: MatrixUnit, threads: int, target: Target, by_rows: bool) -> MatrixChoice | str:
+    """The way to run `op` on `unit`, or the reason that there is none. `by_rows` keeps each row on few warps."""
     a, b, acc = op.operands
     if not _takes_dtypes(unit, op):
         return f"it does not multiply {a.dtype} into {acc.dtype}"
@@ -212,8 +130,12 @@ def _on_unit(op: Op, unit: MatrixUnit, threads: int, target: Target) -> MatrixCh
         return f"it needs {radix_size(unit.acc.threads)} threads"
 
     m_steps, n_steps = -(-rows // m), -(-columns // n)
-    down = math.gcd(teams, m_steps)
-    across = math.gcd(teams // down, -(-columns // n_step))
+    grids = [
+        (d, math.gcd(teams // d, -(-columns // n_step))) for d in range(teams, 0, -1) if teams % d == m_steps % d == 0
+    ]
+    # Otherwise each warp has a patch that is about square, for which it reads the fewest fragments.
+    squarest = min(grids, key=lambda grid: (-math.prod(grid), m * m_steps // grid[0] + n * n_steps // grid[1]))
+    down, across = grids[0] if by_rows else squarest
     copies, m_steps, n_steps = teams // down // across, m_steps // down, n_steps // across
     # Bytes that lie along M, as those of a transposed load do, can only be transposed in pairs.
     turned = a.made_by("permute")

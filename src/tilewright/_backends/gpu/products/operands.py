@@ -9,8 +9,8 @@ from collections.abc import Container, Sequence
 
 from tilewright._backends.gpu.memory.accesses import Accesses
 from tilewright._backends.gpu.pipeline.roles import load_behind
+from tilewright._backends.gpu.products.arrangements import crowded_product
 from tilewright._backends.gpu.products.matrix import (
-    crowded_product,
     is_asynchronous_shape,
     operand_bytes,
     products_of,

@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright._backends.gpu.products.matrix import crowded_product, is_asynchronous_shape, products_of, unit_for
+from tilewright._backends.gpu.products.arrangements import crowded_product
+from tilewright._backends.gpu.products.matrix import is_asynchronous_shape, products_of, unit_for
 from tilewright._backends.gpu.products.pieces.cut import Cut, apply_cut, find_cut
 from tilewright._backends.gpu.products.pieces.independence import find_dependence
 from tilewright._backends.gpu.remarks import Remarks
