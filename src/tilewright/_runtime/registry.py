@@ -15,16 +15,18 @@ from tilewright._errors import TileError, TileUnsupportedFeatureError
 ENTRY_POINT_GROUP = "tilewright.backends"
 EMULATE = "emulate:"
 NVIDIA_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120")
+AMD_TARGETS = ("gfx90a", "gfx942")
 #: The first uses all that this machine's processor has, and each of the others only one set of features.
 CPU_TARGETS = ("cpu", "cpu:avx512", "cpu:avx2", "cpu:neon", "cpu:portable")
 
 _ON_HOST = {
     "interpreter": "interpreter:InterpreterBackend",
     **dict.fromkeys(CPU_TARGETS, "cpu.backend:CpuBackend"),
-    **{EMULATE + name: "emulator:EmulatorBackend" for name in NVIDIA_TARGETS},
+    **{EMULATE + name: "emulator:EmulatorBackend" for name in NVIDIA_TARGETS + AMD_TARGETS},
 }
 _ON_DEVICES = {
     **dict.fromkeys(NVIDIA_TARGETS, "cuda.backend:CudaBackend"),
+    **dict.fromkeys(AMD_TARGETS, "hip.backend:HipBackend"),
 }
 BUILT_IN = {name: f"tilewright._backends.{path}" for name, path in (_ON_HOST | _ON_DEVICES).items()}
 

@@ -43,6 +43,7 @@ class _Launch(ctypes.Structure):
         ("shared_bytes", c_uint32),
         ("resident_blocks", c_uint32),
         ("cluster_blocks", c_uint32),
+        ("lanes", c_uint32),
         ("grid", c_uint32 * 3),
     )
 
@@ -52,10 +53,10 @@ class _Assertion(ctypes.Structure):
 
 
 class LoadedKernel:
-    def __init__(self, binary: bytes, interface: Interface) -> None:
+    def __init__(self, binary: bytes, interface: Interface, lanes: int) -> None:
         with _lock:
             self._machine = _machine()
-        self._interface = interface
+        self._interface, self._lanes = interface, lanes
         self._kernel = _Kernel.in_dll(toolchain.open_library(binary), "tw_emulated_kernel")
         if self._kernel.threads != interface.threads:
             raise TileInternalError(
@@ -84,6 +85,7 @@ class LoadedKernel:
             shared_bytes=self._interface.shared_bytes,
             resident_blocks=RESIDENT_BLOCKS,
             cluster_blocks=cluster_blocks,
+            lanes=self._lanes,
             grid=tuple(blocks),
         )
         with _lock:

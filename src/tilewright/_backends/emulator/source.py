@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from tilewright._backends.gpu.interface import MatrixCall, Program
+from tilewright._backends.gpu.software import software
+from tilewright._backends.hip.targets import TARGETS as AMD_TARGETS
 from tilewright._errors import TileInternalError
 
 _NATIVE = Path(__file__).with_name("native")
@@ -14,16 +16,21 @@ def machine_source() -> str:
     return _concatenate("hardware.h", "machine.h", *sorted(path.name for path in _NATIVE.glob("*.cpp")))
 
 
-def kernel_source(program: Program) -> str:
-    calls = {call.name: _define(call) for call in program.matrix_calls}
-    return "\n".join(
-        [
-            _concatenate("hardware.h", "arithmetic.h", "prelude.h", "atomics.h", "debugging.h"),
-            *calls.values(),
-            '#line 1 "body"',
-            program.body,
-        ]
-    )
+def kernel_source(program: Program, target: str) -> str:
+    common = _concatenate("hardware.h", "arithmetic.h"), software("arithmetic.h")
+    own = _amd_prelude(program, target) if target in AMD_TARGETS else _nvidia_prelude(program)
+    rest = _concatenate("prelude.h", "atomics.h", "debugging.h"), '#line 1 "body"', program.body
+    return "\n".join([*common, *own, *rest])
+
+
+def _nvidia_prelude(program: Program) -> list[str]:
+    return [_concatenate("nvidia.h"), *{call.name: _define(call) for call in program.matrix_calls}.values()]
+
+
+def _amd_prelude(program: Program, target: str) -> list[str]:
+    from tilewright._backends.hip.source import CDNA_GENERATIONS, portable_prelude
+
+    return [f"#define TW_CDNA {CDNA_GENERATIONS[target]}", _concatenate("amd.h"), portable_prelude(program, target)]
 
 
 def _concatenate(*names: str) -> str:

@@ -49,7 +49,7 @@ void fail_at(int line, const char* format, ...) {
 
 static void append_state(Thread& thread) {
   const Wait& wait = thread.wait;
-  if (!(thread.warp->alive & thread.lane_bit())) return append("exited");
+  if (!(thread.warp->alive & thread.lane_bit)) return append("exited");
   switch (wait.kind) {
     case Wait::nothing: return append("running");
     case Wait::other_lanes: return append("in %s, waiting for the rest of the warp", thread.warp->collective->name);
@@ -67,7 +67,7 @@ static void append_state(Thread& thread) {
   }
 }
 
-static int live_line(const Thread& thread) { return thread.warp->alive & thread.lane_bit() ? thread.line : -1; }
+static int live_line(const Thread& thread) { return thread.warp->alive & thread.lane_bit ? thread.line : -1; }
 
 static bool in_same_state(const Thread& a, const Thread& b) {
   return live_line(a) == live_line(b) && a.wait.kind == b.wait.kind && a.wait.barrier == b.wait.barrier && a.wait.parity == b.wait.parity;

@@ -12,7 +12,7 @@ typedef double f64;
 
 struct alignas(64) TensorMap { u8 bytes[128]; };
 
-// Functions of the CUDA prelude, under their own names.
+// Functions of the preludes, under their own names.
 namespace tw_hardware {
 u32 thread_index();
 u32 block_index(int axis);
@@ -48,12 +48,15 @@ void mma_fence();
 void mma_commit();
 
 f32 from_float16(u16 x);
-f32 from_float8_e4m3fn(u8 x);
 u32 to_float16_pair(f32 low, f32 high);
-u32 to_bfloat16_pair(f32 low, f32 high);
+}  // namespace tw_hardware
+
+// The HIP prelude has its own text for these.
+namespace tw_nvidia {
+f32 from_float8_e4m3fn(u8 x);
 u16 to_float8_e4m3fn_pair(f32 low, f32 high);
 u16 to_float8_e5m2_pair(f32 low, f32 high);
-}  // namespace tw_hardware
+}  // namespace tw_nvidia
 
 // What the templates and macros of the prelude are made of.
 namespace tw_machine {
@@ -62,15 +65,21 @@ struct Kernel {
   u32 params_bytes, threads, resident_blocks;
 };
 
-enum Element { float16, bfloat16, tfloat32, float8_e4m3fn, float8_e5m2, int8, uint8, float64 };
+enum Element { float16, bfloat16, tfloat32, float8_e4m3fn, float8_e5m2, int8, uint8, float64, float32, float8_e4m3fnuz };
 struct MatrixShape {
   u32 n;
   Element a, b;
   bool a_transposed, b_transposed;
 };
+struct WaveProduct {
+  Element element;
+  u32 k;
+  bool flushes_halves;  // Subnormal 16-bit operands count as zero.
+};
 
 void at_line(int index);
 void set_registers(u32 count);
+void set_rounding(char direction);
 
 const void* read_global(const void* address, u32 bytes);
 void write_global(void* address, const void* value, u32 bytes);
@@ -89,4 +98,5 @@ void multiply(const MatrixShape& shape, void* acc, const u32* a, const u32* b);
 // `a_registers` is null if the descriptor `a` names the operand.
 void start_product(const MatrixShape& shape, void* acc, const u32* a_registers, u64 a, u64 b, bool accumulate);
 void wait_products(u32 pending);
+void multiply_in_wave(const WaveProduct& product, void* acc, const u32* a, const u32* b);
 }  // namespace tw_machine

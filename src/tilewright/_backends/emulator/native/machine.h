@@ -13,7 +13,8 @@
 
 namespace tw_machine {
 
-constexpr u32 LANES = 32, ALL_LANES = ~0u, NAMED_BARRIERS = 16, TILE_COUNTERS = 1024;
+// LANES is for the instructions that only NVIDIA has. All else goes by `lane_count()`.
+constexpr u32 LANES = 32, NAMED_BARRIERS = 16, TILE_COUNTERS = 1024;
 // The card keeps the first KiB of a block's shared memory for itself.
 constexpr u32 SHARED_BASE = 1024;
 // The shared addresses of a cluster's second block lie this much higher.
@@ -33,7 +34,7 @@ struct Launch {
   const void* params;
   const ByteRange* arrays;
   u64 seed, patience_steps;
-  u32 array_count, shared_bytes, resident_blocks, cluster_blocks, grid[3];
+  u32 array_count, shared_bytes, resident_blocks, cluster_blocks, lanes, grid[3];
 };
 
 // What the emulator keeps in a TensorMap. Axes run innermost first.
@@ -122,6 +123,7 @@ struct Thread {
   Block* block;
   Warp* warp;
   u32 index;
+  u64 lane_bit;
   Stack* stack = nullptr;
   int line = -1;
   Wait wait;
@@ -131,18 +133,16 @@ struct Thread {
   Queue<Copy> copies;
   Queue<TensorStore> stores;
   Queue<Product> products;
-
-  u32 lane_bit() const { return 1u << index % LANES; }
 };
 
 struct Warp {
   Thread* lanes;
-  u32 alive = 0, runnable = 0, joined = 0;  // Masks of lanes.
+  u64 alive = 0, runnable = 0, joined = 0;  // Masks of lanes.
   const Collective* collective = nullptr;
   u32 registers = 0;
 
   template <class T> T& operands(u32 lane) { return *(T*)lanes[lane].operands; }
-  Thread& leader() { return lanes[__builtin_ctz(alive)]; }
+  Thread& leader() { return lanes[__builtin_ctzll(alive)]; }
 };
 
 struct NamedBarrier { u32 expected = 0, arrived = 0; };
@@ -179,6 +179,7 @@ struct Machine {
 };
 
 extern Machine* machine;
+inline u32 lane_count() { return machine->launch.lanes; }
 // The thread that is running, or that the scheduler acts for.
 extern Thread* current;
 

@@ -49,20 +49,25 @@ const f32* float_table(Element element) {
   return table.data();
 }
 
+void set_rounding(char direction) {
+  fesetround(direction == 'z' ? FE_TOWARDZERO : direction == 'm' ? FE_DOWNWARD : direction == 'p' ? FE_UPWARD : FE_TONEAREST);
+}
+
 }  // namespace tw_machine
 
 namespace tw_hardware {
 using namespace tw_machine;
 
-void set_rounding(char direction) {
-  fesetround(direction == 'z' ? FE_TOWARDZERO : direction == 'm' ? FE_DOWNWARD : direction == 'p' ? FE_UPWARD : FE_TONEAREST);
-}
-
 f32 from_float16(u16 x) { return float_table(float16)[x]; }
-f32 from_float8_e4m3fn(u8 x) { return float_table(float8_e4m3fn)[x]; }
 u32 to_float16_pair(f32 low, f32 high) { return narrow(low, FLOAT16) | narrow(high, FLOAT16) << 16; }
-u32 to_bfloat16_pair(f32 low, f32 high) { return narrow(low, BFLOAT16) | narrow(high, BFLOAT16) << 16; }
+
+}  // namespace tw_hardware
+
+namespace tw_nvidia {
+using namespace tw_machine;
+
+f32 from_float8_e4m3fn(u8 x) { return float_table(float8_e4m3fn)[x]; }
 u16 to_float8_e4m3fn_pair(f32 low, f32 high) { return narrow(low, E4M3) | narrow(high, E4M3) << 8; }
 u16 to_float8_e5m2_pair(f32 low, f32 high) { return narrow(low, E5M2) | narrow(high, E5M2) << 8; }
 
-}  // namespace tw_hardware
+}  // namespace tw_nvidia

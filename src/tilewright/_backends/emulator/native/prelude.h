@@ -1,6 +1,4 @@
-// With hardware.h, arithmetic.h and atomics.h, this defines every name of the CUDA prelude in plain C++.
-#define TW_UNROLL
-#define TW_ROLLED
+// The threads and memory of both vendors' preludes, in plain C++.
 #define TW_AT(line_index) tw_machine::at_line(line_index);
 #define TW_KERNEL(name, threads, resident_blocks)                                                    \
   static void tw_kernel_body(const Params& params);                                                  \

@@ -34,13 +34,13 @@ void at_line(int index) {
 
 void sleep_for(Wait wait) {
   current->wait = wait;
-  current->warp->runnable &= ~current->lane_bit();
+  current->warp->runnable &= ~current->lane_bit;
   suspend_fiber(current->stack);
 }
 
 void wake(Thread& thread) {
   thread.wait = {};
-  thread.warp->runnable |= thread.lane_bit();
+  thread.warp->runnable |= thread.lane_bit;
 }
 
 void note_progress() {
@@ -59,7 +59,7 @@ static void run_thread() {
   Thread& thread = *current;
   if (!thread.products.items.empty())
     fail_at(thread.products.items[0].read.line, "the thread exits with a matrix product in flight; it needs mma_commit and mma_wait");
-  thread.warp->alive &= ~thread.lane_bit();
+  thread.warp->alive &= ~thread.lane_bit;
   thread.block->running_threads--;
   perform_if_complete(*thread.warp);
   sleep_for({});
@@ -78,16 +78,16 @@ static Block& start_block() {
   for (int axis = 0; axis < 3; number /= launch.grid[axis++]) block.index[axis] = number % launch.grid[axis];
   block.running_threads = threads;
   block.threads.resize(threads);
-  block.warps.resize((threads + LANES - 1) / LANES);
+  block.warps.resize((threads + launch.lanes - 1) / launch.lanes);
   block.shared.resize(chunks);
   block.writes.resize(chunks);
   if (chunks) memset(block.shared.data(), POISON, chunks * CHUNK_BYTES);
   for (u32 index = 0; index < threads; index++) {
     Thread& thread = block.threads[index];
-    Warp& warp = block.warps[index / LANES];
-    thread.block = &block, thread.warp = &warp, thread.index = index;
-    warp.runnable = warp.alive |= thread.lane_bit();
-    if (index % LANES) continue;
+    Warp& warp = block.warps[index / launch.lanes];
+    thread.block = &block, thread.warp = &warp, thread.index = index, thread.lane_bit = 1ull << index % launch.lanes;
+    warp.runnable = warp.alive |= thread.lane_bit;
+    if (index % launch.lanes) continue;
     warp.lanes = &thread;
     warp.registers = REGISTER_FILE / (threads * (launch.kernel->resident_blocks ?: 1)) / 8 * 8;
     machine->warps.insert(machine->warps.begin() + random_below(machine->warps.size() + 1), &warp);
@@ -137,9 +137,9 @@ static Warp& choose_warp() {
 }
 
 static Thread& choose_lane(Warp& warp) {
-  const u32 shift = random_below(LANES);
-  const u64 twice = (u64)warp.runnable << LANES | warp.runnable;
-  return warp.lanes[(shift + __builtin_ctzll(twice >> shift)) % LANES];
+  const u32 shift = random_below(lane_count());
+  const u64 from_there = warp.runnable >> shift << shift;
+  return warp.lanes[__builtin_ctzll(from_there ?: warp.runnable)];
 }
 
 static void end_turn(Warp& warp) {
@@ -160,7 +160,7 @@ static void run_warp(Warp& warp) {
     if (!thread.stack) thread.stack = start_fiber(run_thread);
     machine->steps++;
     resume_fiber(thread.stack);
-    if (warp.alive & thread.lane_bit()) continue;
+    if (warp.alive & thread.lane_bit) continue;
     release_fiber(thread.stack);
     thread.stack = nullptr;
   }

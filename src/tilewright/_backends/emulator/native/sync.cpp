@@ -5,10 +5,11 @@ namespace tw_machine {
 
 void perform_if_complete(Warp& warp) {
   if (!warp.joined || warp.joined != warp.alive) return;
-  if (warp.collective->needs_every_lane && warp.alive != ALL_LANES)
-    fail_at(warp.leader().line, "%s needs all 32 lanes of the warp, but only %d are left", warp.collective->name, __builtin_popcount(warp.alive));
+  if (warp.collective->needs_every_lane && warp.alive != ~0ull >> (64 - lane_count()))
+    fail_at(warp.leader().line, "%s needs all %u lanes of the warp, but only %d are left", warp.collective->name, lane_count(),
+            __builtin_popcountll(warp.alive));
   warp.joined = 0;
-  for (u32 lanes = warp.alive; lanes; lanes &= lanes - 1) wake(warp.lanes[__builtin_ctz(lanes)]);
+  for (u64 lanes = warp.alive; lanes; lanes &= lanes - 1) wake(warp.lanes[__builtin_ctzll(lanes)]);
   if (warp.collective->perform) warp.collective->perform(warp);
 }
 
@@ -18,7 +19,7 @@ void join(const Collective& collective, void* operands) {
   if (warp.joined && warp.collective != &collective)
     fail("the lanes of a warp have diverged: this one calls %s while others wait in %s", collective.name, warp.collective->name);
   warp.collective = &collective;
-  warp.joined |= thread.lane_bit();
+  warp.joined |= thread.lane_bit;
   thread.operands = operands;
   thread.wait = {Wait::other_lanes};
   perform_if_complete(warp);
@@ -28,28 +29,28 @@ void join(const Collective& collective, void* operands) {
 // The operands of a collective that every lane must call alike.
 template <class T> static const T& uniform_operands(Warp& warp) {
   const T& first = *(const T*)warp.leader().operands;
-  for (u32 lanes = warp.alive; lanes; lanes &= lanes - 1)
-    if (memcmp(&first, &warp.operands<T>(__builtin_ctz(lanes)), sizeof first))
+  for (u64 lanes = warp.alive; lanes; lanes &= lanes - 1)
+    if (memcmp(&first, &warp.operands<T>(__builtin_ctzll(lanes)), sizeof first))
       fail("the lanes of a warp pass different arguments to %s", warp.collective->name);
   return first;
 }
 
 static void hold_warp(Warp& warp, Wait wait) {
-  for (u32 lanes = warp.alive; lanes; lanes &= lanes - 1) warp.lanes[__builtin_ctz(lanes)].wait = wait;
+  for (u64 lanes = warp.alive; lanes; lanes &= lanes - 1) warp.lanes[__builtin_ctzll(lanes)].wait = wait;
   warp.runnable = 0;
 }
 
 static void wake_warps(Block& block, Wait::Kind kind, u32 barrier) {
   for (Warp& warp : block.warps)
     if (warp.alive && warp.leader().wait.kind == kind && warp.leader().wait.barrier == barrier)
-      for (u32 lanes = warp.alive; lanes; lanes &= lanes - 1) wake(warp.lanes[__builtin_ctz(lanes)]);
+      for (u64 lanes = warp.alive; lanes; lanes &= lanes - 1) wake(warp.lanes[__builtin_ctzll(lanes)]);
 }
 
 struct Shuffle { u32 word, source, result; };
 
 static void perform_shuffle(Warp& warp) {
-  for (u32 lanes = warp.alive; lanes; lanes &= lanes - 1) {
-    Shuffle& own = warp.operands<Shuffle>(__builtin_ctz(lanes));
+  for (u64 lanes = warp.alive; lanes; lanes &= lanes - 1) {
+    Shuffle& own = warp.operands<Shuffle>(__builtin_ctzll(lanes));
     own.result = warp.alive >> own.source & 1 ? warp.operands<Shuffle>(own.source).word : POISON * 0x01010101u;
   }
 }
@@ -62,12 +63,14 @@ static void perform_arrival(Warp& warp) {
   const Arrival& arrival = uniform_operands<Arrival>(warp);
   Block& block = *current->block;
   if (arrival.barrier >= NAMED_BARRIERS) fail("there is no named barrier %u; a block has %u", arrival.barrier, NAMED_BARRIERS);
-  if (arrival.threads == 0 || arrival.threads % LANES) fail("a named barrier counts whole warps, not %u threads", arrival.threads);
+  if (arrival.threads == 0 || arrival.threads % lane_count()) fail("a named barrier counts whole warps, not %u threads", arrival.threads);
+  if (lane_count() > LANES && arrival.threads != block.threads.size())
+    fail("a block of waves has one barrier, which is for all its %zu threads and not for %u", block.threads.size(), arrival.threads);
   NamedBarrier& barrier = block.named_barriers[arrival.barrier];
   if (barrier.arrived && barrier.expected != arrival.threads)
     fail("named barrier %u is used for %u threads while it is still in use for %u", arrival.barrier, arrival.threads, barrier.expected);
   barrier.expected = arrival.threads;
-  barrier.arrived += LANES;
+  barrier.arrived += lane_count();
   if (barrier.arrived == barrier.expected) {
     barrier = {};
     wake_warps(block, Wait::named_barrier, arrival.barrier);
@@ -170,7 +173,7 @@ void arrive_threads(u32 barrier, u32 threads) { arrive_at_named_barrier({barrier
 
 u32 shuffle_word(u32 word, u32 lane) {
   static const Collective collective = {"a shuffle", perform_shuffle, false};
-  Shuffle shuffle = {word, lane % LANES, 0};
+  Shuffle shuffle = {word, lane % lane_count(), 0};
   join(collective, &shuffle);
   return shuffle.result;
 }
