@@ -25,6 +25,7 @@ def build(code, **options):
 
 def test_every_function_of_the_cuda_prelude_has_a_twin():
     prelude = "".join(path.read_text() for path in (PACKAGE / "_backends" / "cuda").glob("*.cuh"))
+    prelude = re.sub(r"#else.*?#endif", "", prelude, flags=re.S)  # where older cards have helpers of their own
     names = set(re.findall(r"TW_FN \w+ (\w+)\(", prelude)) | set(re.findall(r"^TW_UNARY\((\w+),", prelude, re.M))
     names.remove("NAME")
     assert len(names) > 40

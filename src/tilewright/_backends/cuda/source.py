@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tilewright._backends.gpu.interface import MatrixCall, Program
+from tilewright._backends.gpu.software import software
 
 _PTX_TYPES = {
     "float16": "f16",
@@ -29,6 +30,7 @@ def cuda_source(program: Program) -> str:
     orders = any(name in program.body for name in ("atomic_", "reduce_", "fence_release_", "fence_acquire_"))
     names = ["prelude.cuh", "numbers.cuh", *["atomics.cuh"] * orders, *["debugging.cuh"] * reports]
     prelude = [Path(__file__).with_name(name).read_text() for name in names]
+    prelude.append(f"#if TW_GENERATION < 89\n{software('float8.h')}#endif\n")
     calls = {call.name: _wgmma(call) if call.asynchronous else _mma_sync(call) for call in program.matrix_calls}
     return "\n".join([*prelude, *calls.values(), program.body])
 

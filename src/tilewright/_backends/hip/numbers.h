@@ -1,7 +1,6 @@
 // The arithmetic that these GPUs have no instruction for, beside that of gpu/software/. The emulator runs this text.
 
 TW_FN u32 spread_bytes(u8 low, u8 high) { return join_halves(low, high); }
-TW_FN f32 from_float8_e4m3fn(u8 x) { return from_float16(from_float8_e4m3fn_pair(x)); }
 
 // The special functions would flush a subnormal, so they get it scaled.
 TW_FN f32 exp_approx(f32 x) { return x < -64 ? exp2_ftz(fmaf(x, 1.442695f, 64)) * 0x1p-64f : exp2_ftz(x * 1.442695f); }

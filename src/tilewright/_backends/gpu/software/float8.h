@@ -14,3 +14,4 @@ template <int MANTISSA_BITS> TW_FN u32 to_float8(f32 x, f32 least_normal, f32 la
 }
 TW_FN u16 to_float8_e4m3fn_pair(f32 low, f32 high) { return to_float8<3>(low, 0x1p-6f, 448) | to_float8<3>(high, 0x1p-6f, 448) << 8; }
 TW_FN u16 to_float8_e5m2_pair(f32 low, f32 high) { return to_float8<2>(low, 0x1p-14f, 57344) | to_float8<2>(high, 0x1p-14f, 57344) << 8; }
+TW_FN f32 from_float8_e4m3fn(u8 x) { return from_float16(from_float8_e4m3fn_pair(x)); }
