@@ -23,8 +23,9 @@ from tilewright._backends.gpu.pipeline.roles import (
     mark_streams,
     needs_group,
 )
+from tilewright._backends.gpu.pipeline.rotation import rotate_stages
 from tilewright._backends.gpu.pipeline.schedule import schedule
-from tilewright._backends.gpu.pipeline.software import pipeline_loops, spread_fills
+from tilewright._backends.gpu.pipeline.software import pipeline_loops
 from tilewright._backends.gpu.pipeline.turns import take_turns
 from tilewright._backends.gpu.place.placer import Placer
 from tilewright._backends.gpu.plan import Economy, Plan
@@ -177,7 +178,7 @@ def _synchronise(consumer: Function, threads: int, target: Target) -> None:
     share_barriers(consumer)
     order_accesses(consumer)
     if not target.has_roles:
-        return spread_fills(consumer)
+        return rotate_stages(consumer)
     schedule(consumer, threads, target)
     if threads > target.group_threads:
         take_turns(consumer, threads, target)

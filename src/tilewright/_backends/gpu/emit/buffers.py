@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tilewright._backends.gpu.emit.emitter import Emitter, Variable, prints
 from tilewright._backends.gpu.emit.indexing import (
+    FIRST,
     coordinates,
     flat_index,
     guarded,
@@ -16,7 +17,7 @@ from tilewright._backends.gpu.emit.indexing import (
 )
 from tilewright._backends.gpu.emit.numbers import c_type
 from tilewright._backends.gpu.layouts.banks import matrix_rows, run_length
-from tilewright._backends.gpu.layouts.layout import Layout
+from tilewright._backends.gpu.layouts.layout import Layout, split_digits
 from tilewright._backends.gpu.placed import InShared, layout_of
 from tilewright._ir import VECTOR_BYTES, Op, Shape, Value
 
@@ -90,6 +91,8 @@ def from_shared(out: Emitter, op: Op) -> None:
     if is_aligned and (matrices := _matrix_move(out, layout, buffer)):
         suffix, count, position = matrices
         offset = shared_offset(buffer, _shifted(position, [f"u32({out[start]})" for start in where]))
+        if "is_slab" in op.attrs:
+            offset = _slab_offset(out, op, count) or offset
         with out.code.loop("r", layout.count, count):
             out.code.line(f"u32 words[4]; load_matrices{suffix}(words, {out[source]} + {offset});")
             out.code.line(f"unpack_words<{count}>(&{result['r']}, words);")
@@ -136,11 +139,27 @@ def relay(out: Emitter, op: Op) -> None:
             code.line(f"if ({is_inside}) {result['r']} = {load}({address});")
 
 
-def _matrix_move(out: Emitter, layout: Layout, buffer: InShared) -> tuple[str, int, list[str]] | None:
+def _slab_offset(out: Emitter, op: Op, count: int) -> str | None:
+    """The same address with the thread's part and the register's apart, if they share no bit. A whole tile then takes
+    a few addresses and immediates, where ptxas would keep or compute one for each instruction."""
+    (source, *starts), layout = op.operands, layout_of(op.result)
+    buffer, threads = source.type, (digit for digit in layout.threads if digit.axis is not None)
+    assert isinstance(buffer, InShared)
+    is_odd = any((digit.size * digit.stride).bit_count() > 1 for digit in threads if digit.axis == buffer.inner)
+    if is_odd or not split_digits(layout.registers, count) or not (first := _matrix_move(out, layout, buffer, "0")):
+        return None
+    further = shared_offset(buffer, _shifted(coordinates(layout, FIRST), [start.constant for start in starts]))
+    width = buffer.swizzle_bytes
+    return f"({shared_offset(buffer, first[2])} ^ {further} % {width}) + {further} / {width} * {width}"
+
+
+def _matrix_move(
+    out: Emitter, layout: Layout, buffer: InShared, register: str = "r"
+) -> tuple[str, int, list[str]] | None:
     """The instruction's suffix, the elements that it moves for each thread, and the row that this lane points at."""
     if not (rows := matrix_rows(layout, buffer, out.plan.target)):
         return None
     (row_axis, is_transposed), word = rows, 4 // buffer.dtype.itemsize
-    corner = coordinates(layout, ("warp", out.plan.target.lanes), (f"(r / {word} + lane / 8)", word))
+    corner = coordinates(layout, ("warp", out.plan.target.lanes), (f"({register} / {word} + lane / 8)", word))
     position = [total([x, "lane % 8"]) if axis == row_axis else x for axis, x in enumerate(corner)]
     return "_transposed" * is_transposed, 4 * word, position

@@ -61,7 +61,7 @@ def wait(out: Emitter, op: Op) -> None:
 @prints("slab")
 def slab(out: Emitter, op: Op) -> None:
     words = layout_of(op.result).count * op.result.dtype.itemsize // 4
-    out.variables[op.result] = Variable(f"({out[op.operands[0]]} + {op.attrs['number'] * words})")
+    out.variables[op.result] = Variable(f"({out[op.operands[0]]} + {op.attrs['number'] * words})", is_array=True)
 
 
 @prints("deposit")

@@ -174,21 +174,3 @@ def _restore(aheads: list[Lookahead], values: Sequence[Value]) -> None:
     rest = iter(values)
     for ahead in aheads:
         ahead.state = [next(rest) for _ in ahead.state]
-
-
-def spread_fills(role: Function) -> None:
-    """Moves a stage's fills in between its first products. In one burst they would hold up the reads of operands."""
-    for block in role.blocks():
-        ops, block.ops, waiting, is_in_stage = block.ops, [], list[Op](), False
-        for op in ops:
-            if op.kind in ("stage_wait", "stage_begin") or op.blocks:
-                block.ops, waiting = block.ops + waiting, []
-                is_in_stage = op.kind == "stage_wait" or (is_in_stage and not op.blocks)
-            if is_in_stage and (op.kind == "fill" or (op.kind == "stage_commit" and waiting)):
-                waiting.append(op)
-                continue
-            block.ops.append(op)
-            if op.kind == "mma":
-                due = -(-len(waiting) // 2)
-                block.ops, waiting = block.ops + waiting[:due], waiting[due:]
-        block.ops += waiting

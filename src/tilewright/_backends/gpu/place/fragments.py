@@ -67,7 +67,7 @@ def _from_shared(placer: Placer, tile: Value, slab: Layout, whole: Layout, axis:
 
     def read(number: int) -> Value:
         starts = [placer.build.value("constant", [], scalar, value=number * step) for step in multiples]
-        return placer.read(buffer, slab, starts, multiples=tuple(multiples))
+        return placer.read(buffer, slab, starts, multiples=tuple(multiples), is_slab=True)
 
     return read
 
