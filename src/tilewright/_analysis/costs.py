@@ -20,8 +20,9 @@ from tilewright._ir import VECTOR_BYTES, Block, Op, Value, dtypes
 
 #: For an access, with its address and its guard; and for a ring's barrier, or a loop's step.
 _ACCESS_INSTRUCTIONS, _BOOKKEEPING_INSTRUCTIONS = 4, 6
-#: What `mma.sync` reaches of the rate of a device that has an asynchronous instruction too.
-_SYNCHRONOUS_SHARE = 0.65
+#: What `mma.sync` reaches of a device's rate, by the most float16 flops in a cycle: all of it, unless the device has an
+#: asynchronous instruction too. The last is a guess, that Blackwell's is no faster than an A100's.
+_SYNCHRONOUS_SHARES = ((2048, 1.0), (4096, 0.65), (math.inf, 0.25))
 SCHEDULERS = 4
 
 
@@ -106,8 +107,10 @@ class Costs:
                 return self._product(op, op.attrs["choice"])
             case "load" | "gather" | "store" | "scatter" | "atomic" | "stash" | "prefetch" | "fill":
                 return self._global(op)
-            case "acquire" | "release" | "for" | "while" | "stash_wait" | "take_turn" | "sync":
-                waits = op.kind in ("acquire", "take_turn", "sync")
+            case "acquire" | "release" | "for" | "while" | "stash_wait" | "stage_wait" | "take_turn" | "sync":
+                if op.kind == "acquire" and "pipeline" in op.attrs:
+                    return FREE
+                waits = op.kind in ("acquire", "stage_wait", "take_turn", "sync")
                 return replace(
                     self._issue(Instructions(_BOOKKEEPING_INSTRUCTIONS), 1), latency=how.barrier_cycles * waits
                 )
@@ -148,7 +151,10 @@ class Costs:
             barriers = 2 - bool(op.attrs.get("has_no_readers")) - bool(op.attrs.get("shares_barrier"))
             yield Cost(latency=barriers * how.barrier_cycles)
         elif kind == "from_shared" and isinstance(buffer := op.operands[0].type, InShared):
-            yield self._buffer(op, layout_of(op.result), buffer) + Cost(latency=how.shared_cycles)
+            is_hidden = "is_slab" in op.attrs  # it is read while the slab before it is multiplied
+            yield self._buffer(op, layout_of(op.result), buffer) + Cost(latency=how.shared_cycles * (not is_hidden))
+        elif kind == "deposit":
+            yield self._buffer(op, layout_of(op.operands[0]), op.attrs["stream"].buffer)
         elif kind in ("unstash", "transpose_bytes", "restage"):
             vectors = _count(op.result) * op.result.dtype.itemsize / VECTOR_BYTES * (2 if kind == "restage" else 1)
             yield self._accesses(vectors, fewest_cycles(dtypes.uint8, VECTOR_BYTES), how.shared_cycles)
@@ -167,7 +173,7 @@ class Costs:
             return FREE
         runs = op.attrs["runs"]
         count = layout.count / runs.length
-        if op.kind == "fill":  # by the loader's threads, which may be fewer than the consumers'
+        if op.kind == "fill" and self.plan.target.has_roles:  # by the loader's threads, which may be fewer
             count *= self.plan.target.group_threads / self.plan.consumer_threads
         checks = layout.count * 3 * (runs.check_elements == "all" and runs.length > 1)
         guards = replace(self._issue(Instructions(0, 1), count * (_ACCESS_INSTRUCTIONS - 1) + checks), latency=0)
@@ -188,7 +194,8 @@ class Costs:
             return cost
         if a.dtype == dtypes.float64:  # profiles have no rate for it; Hopper's is twice that of its multiply-adds
             return self._issue(Instructions(double=0.5), count * depth)
-        if (rate := profile.tensor_flops_per_cycle.get(str(a.dtype))) is None:
+        rates = profile.tensor_flops_per_cycle
+        if (rate := rates.get(profile.multiplied_as(a.dtype))) is None:
             raise TileUnsupportedFeatureError(
                 f"the {profile.title} has no matrix instruction for {a.dtype}", op.location
             )
@@ -196,7 +203,9 @@ class Costs:
         count = flops // (2 * choice.m * choice.n * choice.k)
         if not choice.is_asynchronous:
             issue = self._issue(Instructions(1), count / self.warps)
-            return replace(issue, tensor=flops / rate / _SYNCHRONOUS_SHARE, latency=self.how.shuffle_cycles)
+            share = next(share for most, share in _SYNCHRONOUS_SHARES if rates.get("float16", rate) <= most)
+            latency = self.how.shuffle_cycles * (self.plan.target.has_roles or not op.operands[2].made_by("mma"))
+            return replace(issue, tensor=flops / rate / share, latency=latency)
         rows_read = choice.n + choice.m * isinstance(a.type, InShared)
         shared = count * rows_read * choice.k * b.dtype.itemsize / profile.shared_bytes_per_cycle
         groups = self.plan.consumer_threads // self.plan.target.group_threads

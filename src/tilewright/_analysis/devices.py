@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tilewright._ir import DType
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -59,3 +61,8 @@ class Profile:
 
     #: A processor reaches the others through its own, which keeps a copy.
     l2_partitions: int = 1
+
+    def multiplied_as(self, dtype: DType) -> str:
+        """The key of a dtype's rates. Where there is none for the 8-bit floats, they are widened."""
+        is_widened = dtype.is_float and dtype.itemsize == 1 and dtype.name not in self.tensor_flops_per_cycle
+        return "float16" if is_widened else dtype.name

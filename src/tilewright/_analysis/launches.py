@@ -102,8 +102,8 @@ class Launch:
 
     def copies_of(self, access: Op) -> int:
         """How many blocks get their tile from one read of L2."""
-        is_shared = access.kind == "fill" and self.plan.is_shared(self.plan.memory.rings[access.attrs["stream"]])
-        return 2 if is_shared and self.is_paired else 1
+        may_share = access.kind == "fill" and self.is_paired
+        return 2 if may_share and self.plan.is_shared(self.plan.memory.rings[access.attrs["stream"]]) else 1
 
 
 def plan_launch(

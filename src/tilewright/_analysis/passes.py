@@ -17,6 +17,8 @@ from tilewright._passes.rewrite import defined_in
 
 #: The last two of this many steps of a loop show its steady state.
 _STEPS = 3
+#: How the units overlap in a software pipeline; see `Behaviour`. It is a guess, which no measurement has checked.
+_STAGE_OVERLAP = 3
 _MOVABLE = ("map", "constant", "iota", "broadcast", "reshape", "permute", "bid", "num_blocks", "dim", "stride")
 
 
@@ -125,9 +127,11 @@ def _supply_cycles(
 ) -> float:
     """A slot is asked for, filled and used before it can be asked for again."""
     products = sum(costs.of(op).tensor * share for op, share in ops if op.kind == "mma_start")
-    slots, taken, late = {}, {}, set()
+    slots, taken, late = dict[Op, float](), {}, set()
     for op, _ in ops:
-        if op.kind == "acquire":
+        if op.kind == "acquire" and (pipeline := op.attrs.get("pipeline")):
+            slots[op] = max(pipeline.slots / len(pipeline.stages), 1)
+        elif op.kind == "acquire":
             slots[op], taken[op.attrs["stream"]] = costs.plan.memory.rings[op.attrs["stream"]].slots, op
         elif op.kind == "stash_wait":
             slots[op] = int(trace.depths[op]) + 1
@@ -140,7 +144,11 @@ def _supply_cycles(
         count = max(slots[op] - (op in late), 1)
         trip = waits[op].latency * count**costs.how.straggling + transfer
         use = products if op.kind == "acquire" and not op.attrs.get("read_by_threads") else core
-        rounds += [trip / count, (trip + use) / slots[op]]
+        if pipeline := op.attrs.get("pipeline"):  # a slot is asked for when the stage after its own starts
+            stages = len(pipeline.stages)
+            rounds.append(trip * stages / (pipeline.slots - 1) if pipeline.slots > 1 else trip * stages + core)
+        else:
+            rounds += [trip / count, (trip + use) / slots[op]]
     return max(rounds)
 
 
@@ -220,7 +228,10 @@ class _Team:
         units = {"tensor": cost.tensor, "alu": cost.alu, "special": cost.special}
         units = {name: cycles * crowding / self.teams for name, cycles in units.items()}
         units["shared"] = cost.shared / self.teams
-        if length := overlap(units.values(), self.costs.how.issue_overlap) + cost.latency:
+        exponent = (
+            _STAGE_OVERLAP if cost.tensor and not self.costs.plan.target.has_roles else self.costs.how.issue_overlap
+        )
+        if length := overlap(units.values(), exponent) + cost.latency:
             busiest = max(units, key=units.__getitem__)
             self.spans.append(Span("threads", _label(self.pending_ops), busiest, self.now, self.now + length))
         self.now, self.pending, self.pending_ops = self.now + length, FREE, []

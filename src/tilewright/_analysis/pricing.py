@@ -37,7 +37,8 @@ class Price:
         """Equal for two prices of what would be the same launch."""
         launch = self.prediction.study.launch
         plan, (_, *code) = launch.plan, format_function(launch.function).splitlines()
-        slots = (ring.slots for ring in plan.memory.distinct_rings), self.prediction.study.trace.depths.values()
+        rings = [ring.slots for ring in plan.memory.distinct_rings] + [each.slots for each in plan.pipelines]
+        slots = rings, self.prediction.study.trace.depths.values()
         return launch.grid, tuple(code), plan.economy, plan.threads, plan.order, launch.is_paired, *map(tuple, slots)
 
     @property
@@ -63,10 +64,12 @@ def neighbouring_hints(launch: Launch) -> dict[str, list[int]]:
     choices = {
         "num_warp_groups": [count for count in (1, 2, 3) if count != groups and groups / 2 <= count <= 2 * groups]
     }
-    if stages := plan.memory.loop_slots or max((stash.slots for stash in plan.memory.stashes), default=0):
+    steps = [each.slots // len(each.stages) for each in plan.pipelines]
+    steps = steps or [max((stash.slots for stash in plan.memory.stashes), default=0)]
+    if stages := plan.memory.loop_slots or min(steps, default=0):
         choices["num_stages"] = [n for n in dict.fromkeys([stages // 2, stages - 1, stages + 1]) if 2 <= n <= 8]
     if order := plan.order:
-        choices["persistent"] = [False]
+        choices["persistent"] = [False] * plan.target.has_roles
         pairing = pair_blocks(plan.loader, plan.memory, order, plan.target)
         if isinstance(pairing, Pairing) and launch.blocks[pairing.axis] % 2 == 0:
             choices["cluster"] = [2]

@@ -14,7 +14,7 @@ from tilewright._passes.rewrite import defined_in
 #: For addresses, counters and values in passing: in code that runs straight through, and with a loop.
 _BESIDES_TILES, _BESIDES_IN_LOOPS, _LIMIT = 14, 26, 255
 #: The C++ compiler computes these where they are needed, from their operands.
-_VIEWS = ("broadcast", "reshape", "permute", "renumber", "pack")
+_VIEWS = ("broadcast", "reshape", "permute", "renumber", "pack", "slab")
 
 
 def estimate_registers(plan: Plan, profile: Profile) -> tuple[int, int]:

@@ -19,7 +19,7 @@ def roofline(prediction: Prediction) -> Roofline:
             tflops = 2 * lanes * profile.processors * profile.clock_mhz / 1e6
             if "choice" in op.attrs:
                 if op.attrs["choice"].unit:
-                    tflops = profile.sustained_tflops.get(str(first.dtype), 2 * tflops)
+                    tflops = profile.sustained_tflops.get(profile.multiplied_as(first.dtype), 2 * tflops)
                 products[tflops] += count * 2 * op.result.size * first.shape[-1]
             elif first.dtype.is_float:
                 others[tflops] += count * first.size

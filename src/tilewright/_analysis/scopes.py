@@ -17,6 +17,7 @@ from tilewright._analysis.views import View, table
 from tilewright._ir import Block, Function, Op, Value, numerics
 from tilewright._ir.numerics import Elements
 from tilewright._ir.ops import LOOPS, carried, starts_of
+from tilewright._passes.prune import dependents
 
 #: Ops whose result has the elements of its one operand, in the same order.
 _MOVES = frozenset({"reshape", "renumber", "restage", "to_shared", "from_shared", "pick", "pack"})
@@ -46,6 +47,10 @@ class Role:
         blocks = self.function.blocks()
         self.homes = {x: block for block in blocks for x in (*block.args, *(x for op in block.ops for x in op.results))}
         self.owners = {block: op for op in self.function.body.walk() for block in op.blocks}
+
+    def cumulative(self, loop: Op) -> set[Op | Value]:
+        """What depends on the variables of a loop."""
+        return dependents(loop.blocks[0], [arg for _, arg, _, _ in carried(loop)])
 
 
 class Scope:
@@ -220,6 +225,13 @@ class Scope:
         scope, rows = self, np.arange(self.size)
         while scope.parent and scope._is_within(loop.blocks[0]):
             scope, rows = scope.parent, scope.rows[rows]
+        if new.made_by("if") and new not in self.role.cumulative(loop):  # it is just what the last step left
+            numbers = np.broadcast_to(number[:, 0], self.size)
+            first, later = (
+                self.elements(init, at),
+                scope.steps(loop, rows, np.maximum(numbers - 1, 0)).elements(new, at),
+            )
+            return Result(np.where(number > 0, later.numbers, first.numbers), first.is_guess or later.is_guess)
         if not (history := scope._history(loop).get(arg)):
             return None
         last = history.numbers.shape[1] - 1

@@ -219,11 +219,12 @@ class Prediction:
     def _clock_under_load(self, phases: Phases) -> float:
         """A card that draws too much power slows down, and products draw the most."""
         profile, trace, ops = self.profile, self.study.trace, self.plan.consumer.body.walk()
-        products = [str(op.operands[0].dtype) for op in ops if op.kind.startswith("mma") and self.costs.of(op).tensor]
+        products = [op.operands[0].dtype for op in ops if op.kind.startswith("mma") and self.costs.of(op).tensor]
         if not products:
             return profile.clock_mhz
-        per_cycle = profile.tensor_flops_per_cycle[products[0]] * profile.processors
-        slowest = min(profile.sustained_tflops.get(products[0], math.inf) * 1e6 / per_cycle, profile.clock_mhz)
+        dtype = profile.multiplied_as(products[0])
+        per_cycle = profile.tensor_flops_per_cycle[dtype] * profile.processors
+        slowest = min(profile.sustained_tflops.get(dtype, math.inf) * 1e6 / per_cycle, profile.clock_mhz)
         busy = (self.cost.tensor + self.cost.alu * self.how.alu_power) * trace.blocks / profile.processors
         power = min(busy / (sum(vars(phases).values()) * self.clock_mhz), 1)
         return profile.clock_mhz - (profile.clock_mhz - slowest) * math.pow(power, self.how.throttling_sharpness)

@@ -19,7 +19,7 @@ from tilewright._ir.ops import ACCESSES, LOOPS
 _MOST_BLOCKS, _STRETCHES, _MOST_STEPS = 8192, 4, 8192
 #: The ops that move data to or from global memory.
 TRANSFERS = ACCESSES | {"fill", "stash"}
-_FOLLOWED = TRANSFERS | {*LOOPS, "if", "stash_wait"}
+_FOLLOWED = TRANSFERS | {*LOOPS, "if", "stash_wait", "stage_begin"}
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,17 @@ def block_indices(launch: Launch, numbers: Elements) -> dict[int, Elements]:
 
 def _follow(trace: Trace, block: Block, here: Instances, is_in_loop: bool = False) -> Elements:
     """Gives the time at which each instance ends."""
-    scope, now = here.scope, here.start
+    scope, now, going = here.scope, here.start, None
     for op in block.ops:
         if op.kind not in _FOLLOWED:
             continue
         here = Instances(scope, here.block, here.weight, now, here.length)
-        if op.kind in TRANSFERS:
+        if op.kind == "stage_begin":
+            condition, is_guess = scope.scalar(op.operands[0])
+            going = np.flatnonzero(np.broadcast_to(condition[:, 0] | is_guess, scope.size))
+        elif op.kind == "fill" and going is not None:
+            trace.transfers[op] = here.chosen(scope.child(block, going))
+        elif op.kind in TRANSFERS:
             trace.transfers[op] = here
         elif op.kind == "stash_wait":
             trace.depths[op] = float(scope.scalar(op.operands[0]).numbers.max(initial=1))

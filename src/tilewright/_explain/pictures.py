@@ -18,7 +18,8 @@ _SHOWN = ("mma_start", "mma", "acquire", "to_shared", "load", "gather", "unstash
 
 
 def pictures(plan: Plan) -> tuple[Picture, ...]:
-    tiles = [x for kind in _SHOWN for op in plan.consumer.body.walk() if op.kind == kind for x in op.results]
+    ops = [op for op in plan.consumer.body.walk() if op.operands or op.kind != "to_shared"]  # not what only reserves
+    tiles = [x for kind in _SHOWN for op in ops if op.kind == kind for x in op.results]
     tiles += [x for op in plan.consumer.body.walk() if op.kind in ("store", "scatter") for x in op.operands[1:3]]
     distinct: dict[object, Picture] = {}
     for tile in (tile for tile in tiles if tile.size >= _COLUMNS and tile.op and tile.dtype.kind != "bool"):

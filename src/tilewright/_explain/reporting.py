@@ -78,7 +78,7 @@ def _occupancy(subject: Subject) -> Occupancy:
 
 def _only_loads_ahead(each: Pass) -> bool:
     """The compiler puts such a loop before one of the user's."""
-    return each.loop is not None and [arg.name for arg in each.body.args] == [FIRST_STEPS]
+    return each.loop is not None and [arg.name for arg in each.body.args[:1]] == [FIRST_STEPS]
 
 
 def _step(prediction: Prediction, each: Pass) -> Step:

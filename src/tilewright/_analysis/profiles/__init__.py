@@ -11,6 +11,7 @@ from tilewright._analysis.devices import Profile
 from tilewright._analysis.profiles.files import read_profile
 from tilewright._backends.arrays import Place
 from tilewright._backends.cuda import driver
+from tilewright._backends.cuda.generations import GENERATIONS, nearest_target
 from tilewright._errors import TileTypeError, TileValueError
 from tilewright._runtime.registry import EMULATE, NVIDIA_TARGETS
 from tilewright._store import cache_directory
@@ -52,9 +53,7 @@ def profile_for(target: str, place: Place) -> Profile | None:
         profile = min(_nvidia_profiles(), key=lambda profile: _generations_apart(profile.target, target))
     if profile.target == target:
         return profile
-    from tilewright._backends.cuda.targets import TARGETS
-
-    return replace(profile, target=target, shared_bytes=TARGETS[target].shared_bytes)
+    return replace(profile, target=target, shared_bytes=GENERATIONS[target].shared_bytes)
 
 
 def local_profile(ordinal: int = 0) -> Profile:
@@ -78,7 +77,7 @@ def closest_profile(device: driver.Properties) -> Profile:
         like = _borrowed(like, device)
     return replace(
         like,
-        target=device.target,
+        target=nearest_target(device.target, device.shared_bytes) or device.target,
         shared_bytes=device.shared_bytes,
         l2_bytes=device.l2_bytes,
         l2_effective_bytes=like.l2_effective_bytes * device.l2_bytes // like.l2_bytes,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tilewright._backends.base import Artifact, Backend, Remark, Resources
-from tilewright._backends.cuda import driver, nvrtc
+from tilewright._backends.cuda import driver, generations, nvrtc
 from tilewright._backends.cuda.devices import CudaDriver
 from tilewright._backends.cuda.launcher import CudaLauncher
 from tilewright._backends.cuda.source import cuda_source
@@ -35,18 +35,11 @@ class CudaBackend(Backend):
         return ", ".join(dict.fromkeys(models))
 
     def runs_on(self, device: Device) -> bool:
-        """The driver builds PTX for any later GPU, unless it uses instructions that only one generation has."""
-        if device.target == self.target:
-            return True
-        from tilewright._backends.cuda.targets import TARGETS
-
-        is_portable = TARGETS[self.target].architecture == self.target
-        return is_portable and int(device.target.removeprefix("sm_")) > int(self.target.removeprefix("sm_"))
+        card = driver.properties(device.index)
+        return device.target == self.target or generations.runs_on(self.target, card.target, card.shared_bytes)
 
     def limited(self, device: Device) -> Device:
-        from tilewright._backends.cuda.targets import TARGETS
-
-        shared_bytes = min(device.shared_bytes, TARGETS[self.target].shared_bytes)
+        shared_bytes = min(device.shared_bytes, generations.GENERATIONS[self.target].shared_bytes)
         return replace(device, target=self.target, shared_bytes=shared_bytes)
 
     def fingerprint(self) -> str:
@@ -73,7 +66,8 @@ class CudaBackend(Backend):
         return Artifact(source, built.cubin, resources, remarks, interface.to_json())
 
     def load(self, function: Function | None, artifact: Artifact, device: int) -> CudaLauncher:
-        return CudaLauncher(artifact.binary, Interface.from_json(artifact.interface), device)
+        binary = generations.binary_for(artifact.source, artifact.binary, self.target, driver.properties(device).target)
+        return CudaLauncher(binary, Interface.from_json(artifact.interface), device)
 
 
 def _declined(interface: Interface, messages: list[str]) -> tuple[Remark, ...]:

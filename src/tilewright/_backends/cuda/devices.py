@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright._backends.arrays import Array, Library, Place, row_major, strides_in_elements, to_dtype
 from tilewright._backends.cuda import driver
+from tilewright._backends.cuda.generations import nearest_target
 from tilewright._backends.devices import Device, Driver, Measure, Rows
 
 
@@ -69,4 +70,5 @@ class CudaDriver(Driver):
 
 @cache
 def _device(ordinal: int, properties: driver.Properties) -> Device:
-    return Device("cuda", ordinal, *properties)
+    target = nearest_target(properties.target, properties.shared_bytes) or properties.target
+    return Device("cuda", ordinal, *properties._replace(target=target))

@@ -21,7 +21,6 @@ GENERATIONS = {
     "sm_100": Generation(90, 227 << 10),
     "sm_120": Generation(90, 99 << 10),
 }
-NAMES = tuple(GENERATIONS)
 
 
 def runs_on(target: str, card: str, shared_bytes: int) -> bool:
@@ -36,8 +35,13 @@ def nearest_target(card: str, shared_bytes: int) -> str | None:
     """The card's own target, or else the one that makes the most of it. None if it is too old."""
     if card in GENERATIONS:
         return card
-    fitting = [name for name in NAMES if runs_on(name, card, shared_bytes)]
+    fitting = [name for name in GENERATIONS if runs_on(name, card, shared_bytes)]
     return max(fitting, key=GENERATIONS.__getitem__, default=None)
+
+
+def starts_early(card: str) -> bool:
+    """Whether a launch can begin before the last one has ended."""
+    return _number(card) >= 90
 
 
 def binary_for(source: str, binary: bytes, target: str, card: str) -> bytes:

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from tilewright._backends.base import Argument, ArrayArgument, BoundLauncher, Grid, passed
 from tilewright._backends.cuda import driver
+from tilewright._backends.cuda.generations import starts_early
 from tilewright._backends.gpu.interface import TENSOR_MAP_BYTES, TILE_COUNTERS, Field, Interface, ListTable, TensorMap
 from tilewright._errors import TileUnsupportedFeatureError
 
@@ -139,6 +140,7 @@ class CudaLauncher:
     def __init__(self, cubin: bytes, interface: Interface, device: int) -> None:
         self._interface = interface
         properties = driver.properties(device)
+        self._starts_early = starts_early(properties.target)
         if interface.shared_bytes > properties.shared_bytes:
             raise TileUnsupportedFeatureError(
                 f"{interface.symbol} needs {interface.shared_bytes} bytes of shared memory, and the {properties.name} "
@@ -161,7 +163,7 @@ class CudaLauncher:
 
     def bind(self, grid: Grid, arguments: Sequence[Argument], early: bool = False) -> BoundLauncher:
         interface, pieced_grid = self._interface, self._interface.in_pieces(grid)
-        paired = interface.cluster_blocks(grid) > 1
+        paired, early = interface.cluster_blocks(grid) > 1, early and self._starts_early
         maps = [_maps_of(map_, arguments[map_.argument]) for map_ in interface.tensor_maps]
         tables = [ListTable(arguments[position]).at for position in self._positions("table")]
 

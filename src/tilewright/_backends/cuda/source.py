@@ -1,9 +1,11 @@
 """Completes a program to CUDA C++: the prelude, then each matrix instruction as inline PTX, then the body."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tilewright._backends.gpu.interface import MatrixCall, Program
 from tilewright._backends.gpu.software import software
+from tilewright._ir.dtypes import float16
 
 _PTX_TYPES = {
     "float16": "f16",
@@ -18,6 +20,7 @@ _PTX_TYPES = {
     "int32": "s32",
 }
 _ACCUMULATOR_CONSTRAINTS = {"f32": "+f", "f64": "+d", "i32": "+r"}
+_FRAGMENTS = "const u32* a, const u32* b"
 #: Before sm_90, the instruction for doubles has eight rows.
 _DOUBLES_IN_HALVES = " ".join(
     f"mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {acc}, {{{a}}}, {{%6}}, {acc};"
@@ -67,8 +70,29 @@ def _mma_sync(call: MatrixCall) -> str:
     operands = ", ".join([_vector(0, 4), _vector(4, 2 * third), _vector(4 + 2 * third, third), _vector(0, 4)])
     shape = f"m{call.m}n{call.n}k{call.k}"
     ptx = f"mma.sync.aligned.{shape}.row.col.{_types(call)}.{_PTX_TYPES[call.acc.name]} {operands};"
-    whole, halves = (_define(call, "const u32* a, const u32* b", text, 4, inputs) for text in (ptx, _DOUBLES_IN_HALVES))
-    return f"#if TW_GENERATION >= 90\n{whole}#else\n{halves}#endif\n" if call.a.itemsize == 8 else whole
+    whole, halves = (_define(call, _FRAGMENTS, text, 4, inputs) for text in (ptx, _DOUBLES_IN_HALVES))
+    if call.a.itemsize == 8:
+        return f"#if TW_GENERATION >= 90\n{whole}#else\n{halves}#endif\n"
+    if call.a.is_float and call.a.itemsize == 1:
+        return f"#if TW_GENERATION >= 89\n{whole}#else\n{_widened(call)}#endif\n"
+    return whole
+
+
+def _widened(call: MatrixCall) -> str:
+    """Before sm_89, 8-bit floats take two products of float16. These see K in another order, but both operands do."""
+    half = replace(call, k=call.k // 2, a=float16, b=float16)
+    a, b = (f"from_{dtype}_pair" for dtype in (call.a, call.b))
+    return (
+        f"namespace {call.name}_half {{\n{_mma_sync(half)}}}\n"
+        f"TW_FN u32 {a}(u16), {b}(u16);\n"
+        f"TW_FN void {call.name}(f32* acc, {_FRAGMENTS}) {{\n"
+        "  TW_UNROLL for (int i = 0; i < 2; i++, a += 2, b++) {\n"
+        f"    const u32 left[] = {{{a}(a[0]), {a}(a[1]), {a}(a[0] >> 16), {a}(a[1] >> 16)}};\n"
+        f"    const u32 right[] = {{{b}(b[0]), {b}(b[0] >> 16)}};\n"
+        f"    {call.name}_half::{half.name}(acc, left, right);\n"
+        "  }\n"
+        "}\n"
+    )
 
 
 def _define(call: MatrixCall, parameters: str, ptx: str, accumulators: int, inputs: list[str]) -> str:

@@ -1,7 +1,5 @@
 """The tables of NVIDIA's GPUs. Fragment layouts follow the PTX ISA's sections on `mma` and `wgmma`."""
 
-from dataclasses import replace
-
 from tilewright._backends.cuda.generations import GENERATIONS
 from tilewright._backends.gpu.layouts.layout import Layout
 from tilewright._backends.gpu.target import CopyEngine, MatrixUnit, Target
@@ -52,10 +50,6 @@ _WGMMA = MatrixUnit(
     descriptor=_descriptor,
 )
 
-_MMA_SYNC_WITHOUT_FLOAT8 = replace(
-    _MMA_SYNC, accumulators={x: acc for x, acc in _MMA_SYNC.accumulators.items() if not x.name.startswith("float8")}
-)
-
 
 def _without_roles(name: str, multiprocessors: int, product_bytes_per_cycle: int) -> Target:
     """The rate is that of the fastest card of its kind, with `mma.sync`."""
@@ -71,7 +65,7 @@ def _without_roles(name: str, multiprocessors: int, product_bytes_per_cycle: int
         product_bytes_per_cycle=product_bytes_per_cycle,
         group_threads=128,
         accumulator_registers={1: 192, 2: 192},
-        matrix_units=(_MMA_SYNC if generation.instructions >= 89 else _MMA_SYNC_WITHOUT_FLOAT8,),
+        matrix_units=(_MMA_SYNC,),
         matrix_moves=True,
         matrix_stores=generation.instructions >= 90,
         copies_asynchronously=True,

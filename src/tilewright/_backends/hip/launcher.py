@@ -80,7 +80,5 @@ class HipLauncher:
     def _launch(self, dimensions: tuple[int, ...], operands: list[object], stream: int) -> None:
         params, launch = _KernelParams(self._params.pack(*operands)), driver.library().hipModuleLaunchKernel
         # The code object declares its shared memory, so the launch adds none.
-        if status := launch(
-            self._function, *dimensions, 0, c_void_p(stream), params, None
-        ):
+        if status := launch(self._function, *dimensions, 0, c_void_p(stream), params, None):
             raise driver.failure(f"launching {self._interface.symbol}", status)

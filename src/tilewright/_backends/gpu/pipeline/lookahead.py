@@ -37,8 +37,7 @@ class Lookahead:
         self.state = rewriter.read([*conditions, *(init for init, _, _, _ in variables)])
         #: Whether there is no state and no branch, and no harm in running the code past the loop's end.
         self.is_straight = not self.state and set(loop.blocks[0].ops).issuperset(loads) and all(map(_is_safe, self.ops))
-        zeros = [self.zeros_like(op.result) for op in self.indices]
-        self.state += self.load_indices(Step(None, self.build.constant(0, int32)), zeros)
+        self.state += self.load_indices(Step(None, self.build.constant(0, int32)))
 
     def run(self, step: Step, begin: Callable[[Value], object], copy: Callable[[Op, list[Value]], None]) -> None:
         """`begin` is told whether the loop gets as far as this step, and `copy` is given each load and its operands."""
@@ -55,9 +54,9 @@ class Lookahead:
         self.state = advance() if self.is_straight else self.branch(going, advance, variables)
         if indices:
             following = self.build.map("add", step.distance, self.build.constant(1, int32))
-            self.state += self.load_indices(Step(step.counter, following), indices)
+            self.state += self.load_indices(Step(step.counter, following))
 
-    def load_indices(self, step: Step, otherwise: list[Value]) -> list[Value]:
+    def load_indices(self, step: Step) -> list[Value]:
         if not self.indices:
             return []
         going, copier = self.enter(step)
@@ -67,7 +66,7 @@ class Lookahead:
             copier.inline(Block(ops=[op for op in ops[: ops.index(self.indices[-1]) + 1] if op in self.ops]))
             return copier.read([op.result for op in self.indices])
 
-        return self.branch(going, load, otherwise)
+        return self.branch(going, load, [self.zeros_like(op.result) for op in self.indices])
 
     def enter(self, step: Step) -> tuple[Value, Rewriter]:
         """Whether the loop has this step, and what copies ops into it."""

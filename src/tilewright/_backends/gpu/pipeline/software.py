@@ -14,6 +14,7 @@ from functools import partial
 
 from tilewright._backends.gpu.memory.accesses import Accesses
 from tilewright._backends.gpu.memory.copies import SHORTEST_COPY_BYTES, Stream, plan_runs
+from tilewright._backends.gpu.memory.prefetch import FIRST_STEPS
 from tilewright._backends.gpu.pipeline.foresight import foresee, reads_in
 from tilewright._backends.gpu.pipeline.lookahead import Lookahead, Step
 from tilewright._backends.gpu.pipeline.roles import join_parts, operand_loads
@@ -118,7 +119,9 @@ class _Pipeliner(Rewriter):
             fill(aheads, build.constant(0, int32))
         elif steps:
             operands = [*(build.constant(bound, int32) for bound in (0, steps, 1)), *_states(aheads)]
-            with build.inside(Block([Value(x.type) for x in operands[2:]])) as body:
+            with build.inside(
+                Block([Value(operands[0].type, name=FIRST_STEPS), *(Value(x.type) for x in operands[3:])])
+            ) as body:
                 _restore(aheads, body.args[1:])
                 fill(aheads, body.args[0])
                 body.yields = _states(aheads)

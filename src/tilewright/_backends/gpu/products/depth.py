@@ -18,7 +18,7 @@ from tilewright._passes.rewrite import Rewriter
 
 #: Operands are split unless shared memory holds the first number of them, and then so that it holds the second.
 _SLOTS, _FORCED_SLOTS, _TIGHT_SLOTS = (3, 4), (2, 4), (16, 16)
-_PIPELINED_SLOTS = (2, 3)
+_PIPELINED_SLOTS = (2, 2)
 #: In a software pipeline, up to this many steps are stages of the enclosing loop, which then never drains it.
 _MOST_UNROLLED = 8
 #: An operand is loaded and computed a step at a time if that takes no longer a chain of ops than this.
