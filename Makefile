@@ -4,7 +4,7 @@ VENV ?= .venv
 PYTEST_ARGS ?=
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet --no-compile
 # With a GPU the examples need NVRTC, and PyTorch to hold their arrays. Without one, NumPy is enough.
 DEMO_NEEDS := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),gpu,cpu)
 EXAMPLES := $(shell grep -l __main__ examples/*.py)
