@@ -41,13 +41,15 @@ def check_grid(grid: tuple[Any, ...]) -> Grid:
 
 
 def stream_handle(stream: Any) -> int:
-    """Takes a stream of PyTorch, CuPy or Numba, any other with `__cuda_stream__`, or a raw handle."""
+    """Takes a stream of PyTorch, CuPy or Numba, any other with `__cuda_stream__`, a pyopencl queue, or a handle."""
     handle = stream if type(stream) is int else getattr(stream, "cuda_stream", None)
     if handle is None:
         if hasattr(stream, "__cuda_stream__"):
             _, handle = stream.__cuda_stream__()
         elif hasattr(stream, "ptr"):
             handle = stream.ptr
+        elif hasattr(stream, "int_ptr"):
+            handle = stream.int_ptr
         elif hasattr(stream, "handle"):
             handle = int(getattr(stream.handle, "value", stream.handle) or 0)
     if type(handle) is not int:

@@ -27,6 +27,7 @@ _ON_HOST = {
 _ON_DEVICES = {
     **dict.fromkeys(NVIDIA_TARGETS, "cuda.backend:CudaBackend"),
     **dict.fromkeys(AMD_TARGETS, "hip.backend:HipBackend"),
+    "opencl": "opencl.backend:OpenCLBackend",
 }
 BUILT_IN = {name: f"tilewright._backends.{path}" for name, path in (_ON_HOST | _ON_DEVICES).items()}
 

@@ -1,4 +1,4 @@
-"""What host code needs of NumPy, PyTorch and CuPy arrays beyond `shape`, indexing, `reshape` and `swapaxes`."""
+"""What host code needs of any library's arrays beyond `shape`, indexing, `reshape` and `T`."""
 
 import sys
 from collections.abc import Sequence
@@ -45,6 +45,15 @@ def empty(like: Array, shape: Sequence[int] | None = None, dtype: tw.DType | Non
 @cache
 def _torch_dtype(dtype: tw.DType) -> Any:
     return getattr(sys.modules["torch"], "bool" if dtype == tw.bool_ else str(dtype))
+
+
+def swapped(array: Array, one: int, other: int) -> Array:
+    """A view with two axes exchanged."""
+    if hasattr(array, "swapaxes"):
+        return array.swapaxes(one, other)
+    axes = list(range(array.ndim))  # for pyopencl
+    axes[one], axes[other] = axes[other], axes[one]
+    return array.transpose(axes)
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -28,8 +28,8 @@ def check_arrays(arrays: Sequence[tuple[str, Array]]) -> None:
 
 
 def check_array(name: str, array: Array) -> None:
-    if not hasattr(array, "swapaxes") or hasattr(array, "at") or isinstance(array, np.generic):  # JAX's have `at`
-        raise TypeError(f"`{name}` must be a NumPy, PyTorch or CuPy array, not {type(array).__name__}")
+    if not hasattr(array, "reshape") or hasattr(array, "at") or isinstance(array, np.generic):  # JAX's have `at`
+        raise TypeError(f"`{name}` must be a NumPy, PyTorch, CuPy or pyopencl array, not {type(array).__name__}")
 
 
 def _placed(array: Array, device: object) -> str:

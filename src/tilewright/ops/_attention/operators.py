@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arrays import FLOATS, Array, dtype_of, empty, sum_dtype
+from tilewright.ops._arrays import FLOATS, Array, dtype_of, empty, sum_dtype, swapped
 from tilewright.ops._attention.backward import backward
 from tilewright.ops._attention.forward import forward
 from tilewright.ops._attention.rules import Rules
@@ -117,4 +117,4 @@ def _batched(*arrays: Array) -> tuple[Array, ...]:
 
 def _by_row(lse: Array | None) -> Array | None:
     """In the layout of the output, with a head size of 1."""
-    return None if lse is None else lse.swapaxes(-1, -2)[..., None]
+    return None if lse is None else swapped(lse, -1, -2)[..., None]

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._arrays import FLOATS, Array, Int, dtype_of, empty, sum_dtype
+from tilewright.ops._arrays import FLOATS, Array, Int, dtype_of, empty, sum_dtype, swapped
 from tilewright.ops._checks import check
 from tilewright.ops._gemm.epilogue import Epilogue, store_tile
 from tilewright.ops._operator import operator
@@ -46,7 +46,7 @@ def _grouped_mm(mat_a: Array, mat_b: Array, offs: Array) -> Iterator[Array]:
         grid = tw.cdiv(m, tiles.rows), tw.cdiv(n, tiles.columns), out.shape[0]
         launch_next(_hinted(depths_kernel, tiles.stages), grid, mat_a, mat_b, offs, out, *tiles[:3])
         return
-    a, b, result = (mat_a, mat_b, out) if is_stack else (mat_b.T, mat_a.swapaxes(1, 2), out.T)
+    a, b, result = (mat_a, mat_b, out) if is_stack else (mat_b.T, swapped(mat_a, 1, 2), out.T)
     tiles = choose_tiles(a, a.shape[0], b.shape[0], b.shape[2])
     multiply_groups(a, None, (b,), plan_tiles(offs, a.shape[0], tiles.rows, with_rest=True), tiles, result)
 

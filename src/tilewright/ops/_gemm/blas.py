@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import tilewright as tw
-from tilewright.ops._arrays import FLOATS, HALVES, Array, Int, dtype_of, empty
+from tilewright.ops._arrays import FLOATS, HALVES, Array, Int, dtype_of, empty, swapped
 from tilewright.ops._checks import check
 from tilewright.ops._gemm.epilogue import Epilogue
 from tilewright.ops._gemm.kernels import sum_dtype_of
@@ -238,7 +238,7 @@ def _product(
     if alpha == 0:
         a, b = a[..., :0], b[..., :0, :]
     if b.shape[-1] == 1 < a.shape[-2]:  # a single column is computed as a row
-        a, b, out, c = (x if x is None else x.swapaxes(-1, -2) for x in (b, a, out, c))
+        a, b, out, c = (x if x is None else swapped(x, -1, -2) for x in (b, a, out, c))
     if c is None or beta == 0:
         c, beta = None, 1
     multiply(a, (b,), Epilogue(out, _scalar(alpha, a), beta=_scalar(beta, a), residual=c), tf32)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import tilewright as tw
-from tilewright.ops._arrays import Array, dtype_of, empty, is_tensor, round_up
+from tilewright.ops._arrays import Array, dtype_of, empty, is_tensor, round_up, swapped
 from tilewright.ops._gemm.kernels import copy_kernel
 
 #: The copy engine needs rows that start at multiples of the first, and takes twice as long unless they do at those of
@@ -59,11 +59,11 @@ def storage_of(layout: Layout, k_axis: int, itemsize: int, may_copy: bool, turns
 
 def packed(factor: Array, by_rows: bool) -> Array:
     """A copy whose rows, or else columns, are contiguous and start at whole lines."""
-    source = factor if by_rows else factor.swapaxes(-1, -2)
+    source = factor if by_rows else swapped(factor, -1, -2)
     *batch, rows, width = source.shape
     out = empty(source, (*batch, rows, round_up(width, _LINE_BYTES * 8 // dtype_of(source).bitwidth)))[..., :width]
     columns = 256 if strides_of(source)[-1] == 1 else 64
     tile = _TILE_ELEMS // columns * (1 if columns > 64 else 2), columns
     grid = tw.cdiv(rows, tile[0]), tw.cdiv(width, columns), math.prod(batch)
     tw.launch(None, grid, copy_kernel, (source, out, *tile), programmatic_dependent_launch=True)
-    return out if by_rows else out.swapaxes(-1, -2)
+    return out if by_rows else swapped(out, -1, -2)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import tilewright as tw
-from tilewright.ops._arrays import FLOATS, Array, Bool, Int, empty
+from tilewright.ops._arrays import FLOATS, Array, Bool, Int, empty, swapped
 from tilewright.ops._checks import check, check_choice
 from tilewright.ops._operator import operator
 from tilewright.ops._recurrent.recurrence import silu, sum_dtype_of
@@ -66,7 +66,7 @@ def _causal_conv1d(
     (batch, channels, length), kept = x.shape, weight.shape[1] - 1
     check("initial_states", initial_states, (batch, channels, kept), FLOATS)
     is_channels_last = _has_channels_last(x)
-    out = empty(x, (batch, length, channels)).swapaxes(1, 2) if is_channels_last else empty(x)
+    out = swapped(empty(x, (batch, length, channels)), 1, 2) if is_channels_last else empty(x)
     final_states = empty(x, (batch, channels, kept) if return_final_states else (0,))
     yield out, final_states
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tilewright.ops._arrays import FLOATS, Array, dtype_of, empty, sum_dtype
+from tilewright.ops._arrays import FLOATS, Array, dtype_of, empty, sum_dtype, swapped
 from tilewright.ops._checks import check, check_array
 from tilewright.ops._operator import operator
 from tilewright.ops._recurrent.recurrence import Recurrence, check_keys, count_sequences, number_for
@@ -114,5 +114,5 @@ def _linear_attention(
     else:
         gates = None if g is None else g[:, :, None]
         recurrence = Recurrence(q, k, v, factor, cu_seqlens, gates, beta=beta[:, :, None], normalizes=bool(normalizes))
-    initial = None if initial_state is None else initial_state.swapaxes(2, 3)
-    run(recurrence, initial, out, final_state.swapaxes(2, 3) if output_final_state else None)
+    initial = None if initial_state is None else swapped(initial_state, 2, 3)
+    run(recurrence, initial, out, swapped(final_state, 2, 3) if output_final_state else None)

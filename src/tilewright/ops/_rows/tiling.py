@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import tilewright as tw
-from tilewright.ops._arrays import Array, dtype_of, power_of_two, round_up
+from tilewright.ops._arrays import Array, dtype_of, power_of_two, round_up, swapped
 
 Shape = tw.Constant[tuple[int, ...]]
 Tile = Any
@@ -51,7 +51,7 @@ def rows_along(x: Array, axis: int) -> Array:
     before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     if after == 1:
         return x.reshape(1, before, shape[axis])
-    return x.reshape(before, shape[axis], after).swapaxes(1, 2)
+    return swapped(x.reshape(before, shape[axis], after), 1, 2)
 
 
 def is_contiguous(x: Array) -> bool:

@@ -62,7 +62,7 @@ def _tiles(out: Emitter) -> str:
 
 def _find_block(out: Emitter, order: BlockOrder) -> None:
     columns, low, high = (f"u32({out.parameter('grid', dtypes.int32, axis=axis)})" for axis in order.axes)
-    band = order.band or f"int_max({order.band_blocks} / {columns}, 1u)"
+    band = order.band or f"{out.spell.generic('int_max', of='u32')}({order.band_blocks} / {columns}, 1u)"
     index = f"{_tiles(out)} - 1 - tile" if order.backwards else "tile"
     out.code.line(f"const Cell cell = banded({index}, {low} * {high}, {columns}, {band});")
     for axis, bid in zip(order.axes, ("cell.column", f"cell.row % {low}", f"cell.row / {low}"), strict=True):

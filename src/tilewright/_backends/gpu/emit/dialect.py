@@ -27,6 +27,8 @@ class Dialect:
     passed_tables_bytes = 16000
     #: Whether one call can add a whole run of floats.
     adds_runs = True
+    #: Whether a user's PTX is printed beside its fallback, for the prelude to choose from.
+    has_assembly = True
     #: For the ops that the dialect prints in its own way.
     printers: Mapping[str, Printer] = {}
 
@@ -53,7 +55,7 @@ class Dialect:
         """All that follows the target's prelude."""
         members = [f"TensorMap {name};" for name in out.tensor_maps.values()]
         members += ["{} {};".format(*out.fields[field]) for field in interface.fields]
-        common = [f"common/{name}.h" for name in ("integers", "floats", "formats")]
+        common = [f"common/{name}.h" for name in ("integers", "floats", "formats", "blocks")]
         head = f"TW_KERNEL({interface.symbol}, {interface.threads}, {out.plan.resident_blocks})"
         return "\n".join(
             [

@@ -23,6 +23,8 @@ def map_(out: Emitter, op: Op) -> None:
     elif fn == "bitcast":
         bits = f"{out.spell.generic('bit_cast', bits_type(dtype), of=c_type(source))}({elements[0]})"
         out.compute(op.result, f"{out.spell.generic('from_bits', c_type(dtype))}({bits})")
+    elif fn == "ptx" and not out.spell.has_assembly:
+        out.compute(op.result, elements[0])
     elif fn == "ptx":
         _inline_ptx(out, op, *elements)
     elif fn in ("floordiv", "mod") and dtype.is_integer and (divisor := int(op.operands[1].constant or 0)) > 0:

@@ -150,12 +150,3 @@ template <u32 SLOTS> struct Follower : Ring<SLOTS> {
   TW_FN u32 acquire() { return this->advance(); }
   TW_FN void release(u32, bool = true) {}
 };
-
-// ---- Persistent blocks
-
-struct Cell { u32 row, column; };
-// Counts down a band of rows, then on to the next column, and so through band after band.
-TW_FN Cell banded(u32 index, u32 rows, u32 columns, u32 band) {
-  const u32 top = index / (band * columns) * band, within = index - top * columns, height = int_min(rows - top, band);
-  return {top + within % height, within / height};
-}

@@ -71,7 +71,7 @@ def calculate(spell: Dialect, options: Mapping[str, Any], elements: Sequence[str
     if fn == "cast":
         return _cast(spell, numbers[0], dtype, result)
     if fn in _OPERATORS:
-        return f"{c_type(result)}({numbers[0]} {_OPERATORS[fn]} {numbers[1]})"
+        return f"({c_type(result)})({numbers[0]} {_OPERATORS[fn]} {numbers[1]})"
     if fn == "not":
         return f"!{numbers[0]}" if dtype.kind == "bool" else f"{c_type(dtype)}(~{numbers[0]})"
     if fn == "isnan":
