@@ -65,7 +65,6 @@ def make_plan(function: Function, target: Target) -> Plan:
 
     threads = (choose_threads if has_ops(function, "mma") else plain_threads)(function, target)
     threads = min(threads, target.most_threads)
-    threads = min(threads, target.most_threads)
     attempt = partial(_plan, function, target, threads, order)
     stages = function.hints.get("num_stages")
     economies = [each for each in _ECONOMIES if stages != 1 or each.streamed == "none"]

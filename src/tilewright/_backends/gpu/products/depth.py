@@ -45,11 +45,9 @@ def split_products(function: Function, target: Target, remarks: Remarks, tightly
                 k = max(fitting, key=lambda k: (math.gcd(k, depth_step(op, target)), k), default=1)
                 steps[op] = depth // k
                 remarks.taken(op, f"the operands take {size_bytes} bytes, so mma goes along K in steps of {k}")
-    return (
-        optimize(_Splitter(function, steps, 0 if target.has_roles else _MOST_UNROLLED).run(function))
-        if steps
-        else function
-    )
+    # Beside a step of multiply-adds, draining costs little, and their code is long.
+    most_unrolled = _MOST_UNROLLED if target.matrix_units and not target.has_roles else 0
+    return optimize(_Splitter(function, steps, most_unrolled).run(function)) if steps else function
 
 
 class _Splitter(Rewriter):
