@@ -1,11 +1,14 @@
 """A wheel, built from the source distribution, works with nothing of the checkout in reach."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import tilewright as tw
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,6 +58,25 @@ def test_the_installed_examples_run_on_the_emulator(site):
 def test_the_installed_command_runs_a_cutile_program(site):
     (site.parent / "program.py").write_text("import cuda.tile as ct; print(ct.cdiv(7, 2))")
     assert run_outside(site, site / "bin" / "tilewright", "run", "program.py") == "4\n"
+
+
+def test_an_outside_back_end_passes_the_installed_kit(site):
+    """One case of each operator on host arrays, and some ops on a device with memory of its own."""
+    install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site.parent / "vendor"]
+    output_of(sys.executable, "-m", "pip", *install, ROOT / "examples" / "c_backend")
+    chosen = "(plain_c and first_case) or (board and (test_found_faults or test_every_order or agree))"
+    command = ["--pyargs", "tilewright.conformance", "--target", "plain_c,board", "--programs", "3", "-k", chosen]
+    environment = os.environ | {"PYTHONPATH": f"{site}{os.pathsep}{site.parent / 'vendor'}"}
+    report = output_of(sys.executable, "-m", "pytest", "-v", *command, cwd=site.parent, env=environment)
+    assert "site/tilewright/conformance/test_random_programs.py" in report and "SKIPPED" not in report
+    assert set(re.findall(r"\[plain_c-(\w+) .*\] PASSED", report)) == set(tw.ops.__all__)
+
+
+def test_other_projects_keep_the_option_target(site):
+    (folder := site.parent / "project").mkdir()
+    (folder / "conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--target')")
+    (folder / "test_own.py").write_text("import sys\ndef test_own(): assert 'tilewright' not in sys.modules")
+    assert "1 passed" in run_outside(site, sys.executable, "-m", "pytest", folder, "--target=theirs")
 
 
 def test_type_checkers_see_every_public_name(site):

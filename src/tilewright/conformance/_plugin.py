@@ -28,6 +28,7 @@ def pytest_configure(config):
     except (ValueError, tw.TileError) as error:
         raise pytest.UsageError(str(error)) from None
     config.addinivalue_line("markers", "gpu: needs a device besides the CPU")
+    config.addinivalue_line("markers", "first_case: one case of each operator")
     # Each process, an xdist worker included, gets a cache of its own that starts empty.
     folder = tempfile.mkdtemp(prefix="tilewright-tests-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -71,5 +72,8 @@ def device(target):
 
     torch.manual_seed(0)
     kind = backend(target).driver.kind if needs_device(target) else "cpu"
+    name = "cuda" if kind == "hip" else kind
+    if not hasattr(torch, name):
+        pytest.fail(f'PyTorch has no device "{name}": leave the operators out with -k "not test_operators"', False)
     with tw.target(target):
-        yield "cuda" if kind == "hip" else kind
+        yield name

@@ -5,7 +5,11 @@ import pytest
 from tilewright._bench.operators import TABLE
 from tilewright._bench.operators.entries import Maker, copied, errors, in_float64, outcome, strided_copy
 
-CASES = [pytest.param(entry, case, id=f"{name} {case.name}") for name, entry in TABLE.items() for case in entry.cases]
+CASES = [
+    pytest.param(entry, case, id=f"{name} {case.name}", marks=[pytest.mark.first_case] * (case is entry.cases[0]))
+    for name, entry in TABLE.items()
+    for case in entry.cases
+]
 
 
 def assert_right(entry, case, arguments, callee):
