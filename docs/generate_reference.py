@@ -18,7 +18,13 @@ share. `make docs` generates this page from the docstrings, so edit those.
 """
 #: The modules whose public names make up each topic.
 TOPICS = {
-    "Kernels and launches": ["_runtime.kernel", "_runtime.hints", "_runtime.targets", "_runtime.timeout"],
+    "Kernels and launches": [
+        "_runtime.kernel",
+        "_runtime.compiled",
+        "_runtime.hints",
+        "_runtime.targets",
+        "_runtime.timeout",
+    ],
     "Devices and allocation": ["_runtime.host", "_runtime.descriptions"],
     "Annotations": ["_language.declarations", "_language.parameters"],
     "Tiles and arrays": ["_language.values", "_language.views"],
@@ -43,7 +49,7 @@ TOPICS = {
 }
 #: Classes that users get from a call, and cannot import.
 RETURNED = {
-    "_runtime.kernel": ["CompiledKernel", "Resources", "Remark"],
+    "_runtime.compiled": ["CompiledKernel", "Resources", "Remark"],
     "_runtime.host": ["Device"],
     "_explain.explanation": ["Explanation"],
     "_language.values": ["ArrayList"],

@@ -1,7 +1,7 @@
 """The names of cuTile's ahead-of-time export, so that programs which import them still load.
 
-Export is left out, since it makes NVIDIA's bytecode and binaries with NVIDIA's calling convention. Calling anything
-here raises `TileUnsupportedFeatureError`. `tilewright.compile` builds a kernel without running it.
+It is left out, since it makes NVIDIA's bytecode and binaries with NVIDIA's calling convention. Calling anything
+here raises `TileUnsupportedFeatureError`. `tilewright.compile(...).export(folder)` takes its place.
 """
 
 from typing import Any, NoReturn
@@ -30,7 +30,7 @@ def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
     """Left out: raises `TileUnsupportedFeatureError`."""
     raise TileUnsupportedFeatureError(
         "the export of cuTile's bytecode and binaries is left out of Tilewright, with its signatures and constraints: "
-        '`tilewright.compile(kernel, args, target="sm_90")` builds a kernel without a GPU, and fills the cache'
+        '`tilewright.compile(kernel, args, target="sm_90").export(folder)` writes a binary and a launcher in C'
     )
 
 

@@ -53,6 +53,8 @@ int cuPointerGetAttribute(int* device, int attribute, uint64_t address) { *devic
 
 int cuDevicePrimaryCtxRetain(uint64_t* context, int device) { *context = FIRST_CONTEXT + device; return 0; }
 int cuCtxGetCurrent(uint64_t* context) { *context = contexts[depth]; return 0; }
+int cuCtxGetDevice(int* device) { *device = contexts[depth] - FIRST_CONTEXT; return contexts[depth] ? 0 : INVALID_CONTEXT; }
+int cuCtxSynchronize(void) { return contexts[depth] ? 0 : INVALID_CONTEXT; }
 int cuCtxPushCurrent_v2(uint64_t context) { contexts[++depth] = context; return 0; }
 int cuCtxPopCurrent_v2(uint64_t* context) { *context = contexts[depth--]; return 0; }
 
@@ -67,6 +69,7 @@ int cuModuleLoadData(Module** module, const void* image) {
   **module = (Module){contexts[depth], 48 << 10};
   return 0;
 }
+int cuModuleUnload(Module* module) { module->context = 0; return 0; }
 int cuModuleGetFunction(Module** function, Module* module, const char* symbol) { *function = module; return 0; }
 int cuFuncSetAttribute(Module* function, int attribute, int value) { function->shared_limit = value; return attribute != 8; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Module* function, int threads, size_t shared_bytes) {

@@ -3,10 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tilewright._backends.devices import Device, Driver
+from tilewright._errors import TileUnsupportedFeatureError
 from tilewright._ir import Function
+
+if TYPE_CHECKING:
+    from tilewright._backends.export import Export
 
 #: Goes up with any change, here or in the IR, that an outside back end could not ignore.
 PROTOCOL_VERSION = 1
@@ -142,3 +146,9 @@ class Backend(ABC):
     def device_for_host_arrays(self) -> Device | None:
         """What `tw.device` reports for host arrays under this target, if that is not the CPU."""
         return None
+
+    def _export(self, export: "Export", artifact: Artifact) -> dict[str, bytes]:
+        """The files of `CompiledKernel.export`, by name. This is no part of the public protocol."""
+        raise TileUnsupportedFeatureError(
+            f"kernels for {self.target} cannot be exported: compile for a `cpu` or an `sm_` target"
+        )

@@ -52,6 +52,8 @@ class Call:
     def __init__(self, parameters: Sequence[Parameter], args: Sequence[Any], stream: int | None) -> None:
         leaves: list[_Leaf] = []
         self._tree = tuple(_flatten(*parameter, arg, leaves) for parameter, arg in zip(parameters, args, strict=True))
+        #: At each position, as in `x`, `pair[0]` or `record.field`.
+        self.names = [leaf.name for leaf in leaves]
         found = [entry for leaf in leaves for entry in leaf.arrays]
 
         places = {name: library.place(value) for name, library, value in found}

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, partial, update_wrapper
 from typing import Any, NamedTuple, cast
 
-from tilewright._backends.base import BindingLauncher, Launcher, Remark, Resources, passed
+from tilewright._backends.base import BindingLauncher, Launcher, passed
 from tilewright._errors import Location, TileSyntaxError
 from tilewright._frontend import Guard, Lowered, lower, remember_source
-from tilewright._ir import format_function
 from tilewright._ir.arrays import written_positions
 from tilewright._runtime.annotations import parameter_notes
 from tilewright._runtime.arguments import Call, Parameter
 from tilewright._runtime.build import artifact_for, collector_paused, launcher_for
+from tilewright._runtime.compiled import CompiledKernel, compiled_kernel
 from tilewright._runtime.descriptions import current_rehearsal
 from tilewright._runtime.dispatch import Dispatcher, Plan, can_repeat, make_plan
 from tilewright._runtime.grids import GridLike, check_grid, grid_tuple, stream_handle
@@ -224,18 +223,6 @@ def launch(
     dispatch(None if stream is None else stream_handle(stream), grid, *kernel_args)
 
 
-@dataclass(frozen=True)
-class CompiledKernel:
-    """One specialisation of a kernel, for reading. The texts may change between releases."""
-
-    target: str
-    ir: str = field(repr=False)
-    source: str = field(repr=False)
-    binary: bytes = field(repr=False)
-    resources: Resources
-    remarks: tuple[Remark, ...]
-
-
 def compile(
     kernel: kernel | KernelFamily, args: Sequence[Any], *, grid: GridLike | None = None, target: str | None = None
 ) -> CompiledKernel:
@@ -257,8 +244,7 @@ def compile(
     name = requested_target(target) or native_target(call.place)
     with collector_paused():
         function = kernel._lower(call, name).function
-        built = artifact_for(function, name)
-    return CompiledKernel(name, format_function(function), built.source, built.binary, built.resources, built.remarks)
+        return compiled_kernel(name, function, artifact_for(function, name), call, list(kernel._signature))
 
 
 def _check_call(candidate: object, args: object, kinds: tuple[type, ...] = (kernel,)) -> None:

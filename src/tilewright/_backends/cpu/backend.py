@@ -1,6 +1,7 @@
 """The back end for the `cpu` targets."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tilewright._backends.base import Artifact, Backend, Launcher, Remark
 from tilewright._backends.cpu.launcher import CpuLauncher
@@ -9,6 +10,9 @@ from tilewright._backends.cpu.processors import processor
 from tilewright._backends.interpreter import InterpreterBackend
 from tilewright._errors import TileUnsupportedFeatureError
 from tilewright._ir import Function
+
+if TYPE_CHECKING:
+    from tilewright._backends.export import Export
 
 
 class CpuBackend(Backend):
@@ -33,6 +37,11 @@ class CpuBackend(Backend):
             return Artifact(remarks=(Remark(stop.file, stop.line, "breakpoint() needs the interpreter", True),))
         artifact = compile_source(function, self._processor)
         return replace(artifact, binary=toolchain.build(artifact.source, self._processor))
+
+    def _export(self, export: "Export", artifact: Artifact) -> dict[str, bytes]:
+        from tilewright._backends.cpu.export import export_files
+
+        return export_files(export, artifact, self._processor)
 
     def load(self, function: Function, artifact: Artifact, device: int) -> Launcher:
         if obstacle := self._processor.obstacle:

@@ -20,10 +20,11 @@ from tilewright._errors import KernelAssertionError, Location, TileValueError
 from tilewright._ir import Function
 from tilewright._ir.dtypes import BY_NAME
 
-_MOST_BLOCKS = (jobs.CANCELLED >> jobs.SITE_BITS) - 1
+MOST_BLOCKS = (jobs.CANCELLED >> jobs.SITE_BITS) - 1
 #: Bounds the time to the next look at a failure or a signal, should blocks suddenly take longer.
 _LONGEST_CHUNK = 256
-_PAGE_BYTES = 4096
+PAGE_BYTES = 4096
+ZERO_STEP = "a range cannot have the step 0"
 _Printer = CFUNCTYPE(c_int64, c_int64, c_void_p)
 
 
@@ -33,14 +34,14 @@ class CpuLauncher:
         self._axes, self._may_wait, self._prints, self._sites = (
             artifact.interface[key] for key in ("axes", "may_wait", "prints", "sites")
         )
-        self._scratch_bytes = artifact.resources.shared_bytes + -artifact.resources.shared_bytes % _PAGE_BYTES
+        self._scratch_bytes = artifact.resources.shared_bytes + -artifact.resources.shared_bytes % PAGE_BYTES
 
     def __call__(self, grid: Grid, arguments: Sequence[Argument], stream: int) -> None:
         self.bind(grid, arguments)(stream, *map(passed, arguments))
 
     def bind(self, grid: Grid, arguments: Sequence[Argument], early: bool = False) -> BoundLauncher:
-        if (blocks := math.prod(grid)) > _MOST_BLOCKS:
-            raise ValueError(f"the grid {grid} has {blocks} blocks, and the CPU runs at most {_MOST_BLOCKS}")
+        if (blocks := math.prod(grid)) > MOST_BLOCKS:
+            raise ValueError(f"the grid {grid} has {blocks} blocks, and the CPU runs at most {MOST_BLOCKS}")
         pack = packer(self._parameters, self._library[SYMBOL], grid, arguments)
         run_briefly, scratch_bytes = pool().run_briefly, self._scratch_bytes
         may_be_brief, was_brief = not (self._prints or (self._may_wait and blocks > 1)), False
@@ -97,8 +98,8 @@ class CpuLauncher:
         for axis in self._axes:
             rest, block[axis] = divmod(rest, grid[axis])
         if site["kind"] == "for":
-            return TileValueError("a range cannot have the step 0", _location(site["location"]))
-        return KernelAssertionError.in_block(block, site["message"], _location(site["location"]))
+            return TileValueError(ZERO_STEP, location_of(site["location"]))
+        return KernelAssertionError.in_block(block, site["message"], location_of(site["location"]))
 
 
 def _tile_at(address: int, dtype_name: str, shape: Sequence[int]) -> Any:
@@ -106,5 +107,5 @@ def _tile_at(address: int, dtype_name: str, shape: Sequence[int]) -> Any:
     return np.frombuffer(ctypes.string_at(address, math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
 
-def _location(fields: dict[str, Any] | None) -> Location | None:
-    return replace(Location(**fields), caller=_location(fields["caller"])) if fields else None
+def location_of(fields: dict[str, Any] | None) -> Location | None:
+    return replace(Location(**fields), caller=location_of(fields["caller"])) if fields else None

@@ -1,6 +1,7 @@
 """The back end for NVIDIA GPUs. Loading a cached kernel imports neither the compiler nor NVRTC's library."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tilewright._backends.base import Artifact, Backend, Remark, Resources
 from tilewright._backends.cuda import driver, generations, nvrtc
@@ -11,6 +12,9 @@ from tilewright._backends.devices import Device
 from tilewright._backends.gpu.interface import Interface, Program
 from tilewright._errors import TileError, TileUnsupportedFeatureError
 from tilewright._ir import Function
+
+if TYPE_CHECKING:
+    from tilewright._backends.export import Export
 
 
 class CudaBackend(Backend):
@@ -64,6 +68,11 @@ class CudaBackend(Backend):
         resources = Resources(built.registers, built.spill_bytes, interface.shared_bytes, interface.threads)
         remarks = program.remarks + _declined(interface, messages)
         return Artifact(source, built.cubin, resources, remarks, interface.to_json())
+
+    def _export(self, export: "Export", artifact: Artifact) -> dict[str, bytes]:
+        from tilewright._backends.cuda.export import export_files
+
+        return export_files(export, artifact)
 
     def load(self, function: Function | None, artifact: Artifact, device: int) -> CudaLauncher:
         binary = generations.binary_for(artifact.source, artifact.binary, self.target, driver.properties(device).target)

@@ -21,10 +21,10 @@ _CACHED_ADDRESSES = 256
 
 # The driver's enumerations. A copy that only moves bits takes the unsigned type of the right size.
 _DATA_TYPES, _FLOAT32, _TFLOAT32 = {1: 0, 2: 1, 4: 2, 8: 4}, 7, 11
-_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
-_PROMOTIONS = {128: 2, 256: 3}
+SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+PROMOTIONS = {128: 2, 256: 3}
 _NO_INTERLEAVE, _FILL_ZERO = 0, 0
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32
 
 #: A `CUlaunchConfig` up to its stream. The stream and the attributes make it `_CONFIG_BYTES` long; `Params` follows.
 _DIMENSIONS = struct.Struct("=7I4x")
@@ -55,6 +55,10 @@ _OPERANDS = {
     "table_address": "upload{0}",
     "counter": "counter(stream)",
 }
+
+
+def data_type(map_: TensorMap) -> int:
+    return _TFLOAT32 if map_.to_tfloat32 else _FLOAT32 if map_.adds else _DATA_TYPES[map_.itemsize]
 
 
 def _attributes(early: bool, paired: bool) -> bytes:
@@ -88,15 +92,15 @@ class _TensorMaps(dict[int, bytes]):
         extents, strides, box = map_.geometry(array.shape, array.strides)
         rank = len(extents)
         self._encode = driver.library().cuTensorMapEncodeTiled
-        self._element = (_TFLOAT32 if map_.to_tfloat32 else _FLOAT32 if map_.adds else _DATA_TYPES[map_.itemsize], rank)
+        self._element = (data_type(map_), rank)
         # Rows that straddle sectors keep L2 busy as it is, and are up to a tenth slower with the wider fetches.
-        fetch_bytes = 128 if any(stride % _SECTOR_BYTES for stride in strides[1:]) else map_.fetch_bytes
+        fetch_bytes = 128 if any(stride % SECTOR_BYTES for stride in strides[1:]) else map_.fetch_bytes
         self._geometry = (
             (c_uint64 * rank)(*extents),
             (c_uint64 * rank)(*strides[1:]),
             (c_uint32 * rank)(*box),
             (c_uint32 * rank)(*[1] * rank),
-            *(_NO_INTERLEAVE, _SWIZZLES[map_.swizzle_bytes], _PROMOTIONS[fetch_bytes], _FILL_ZERO),
+            *(_NO_INTERLEAVE, SWIZZLES[map_.swizzle_bytes], PROMOTIONS[fetch_bytes], _FILL_ZERO),
         )
         self._subject = (map_, array.shape, array.strides)
 
