@@ -17,8 +17,10 @@ template <class T, int N> using Vector = T __attribute__((ext_vector_type(N)));
 #define TW_ROLLED _Pragma("unroll 1")
 #define TW_AT(line_index)
 #define TW_PTX(result, fallback, ...) result = fallback
-#define TW_KERNEL(name, threads, resident_blocks) \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name(const Params params)
+// With room for two waves, accumulators stay in ordinary registers, and are not copied out of the others for arithmetic.
+#define TW_KERNEL(name, threads, resident_blocks)                                 \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), \
+                            amdgpu_waves_per_eu(TW_HAS_PRODUCTS ? 2 : 1))) void name(const Params params)
 
 template <class To, class From> TW_FN To bit_cast(From x) { return __builtin_bit_cast(To, x); }
 
@@ -77,12 +79,15 @@ template <int N> TW_FN void unpack_words(u16* x, const u32* words) {
 template <class T> TW_FN bool is_zero(T x) { return x == 0; }
 template <int N> TW_FN bool is_zero(Words<N> x) { return __builtin_reduce_or(bit_cast<Vector<u32, N>>(x)) == 0; }
 __attribute__((device)) Words<4> zeros;
+constexpr int ALL_BUT_LOADS_AND_MFMA = 0x786;
 enum Caching { PLAIN, CONSTANT, WITH_NEIGHBOURS, BYPASSING };
 // A guard is a branch, which the scheduler cannot move work across. So padding of zeros is loaded like the rest.
 template <Caching, class T> TW_FN void load_global_if(bool wanted, T& x, const void* address) {
   const bool pads_with_zero = is_zero(x);
   if (__builtin_constant_p(pads_with_zero) && pads_with_zero) x = load_global<T>(wanted ? address : &zeros);
   else if (wanted) x = load_global<T>(address);
+  // To save registers, LLVM 19 would start the loads of a pipeline only after the products that should hide them.
+  if (TW_HAS_PRODUCTS) __builtin_amdgcn_sched_barrier(ALL_BUT_LOADS_AND_MFMA);
 }
 template <Caching, class T> TW_FN void store_global_if(bool wanted, void* address, T x) { if (wanted) store_global(address, x); }
 template <class T> TW_FN T load_relaxed(const void* address) { return __atomic_load_n((const InGlobal<T>*)u64(address), __ATOMIC_RELAXED); }
@@ -94,3 +99,7 @@ __attribute__((shared, aligned(16))) u8 shared_memory[TW_SHARED_BYTES];
 TW_FN u32 shared_base() { return 0; }
 template <class T> TW_FN T load_shared(u32 address) { return bit_cast<T>(*(const typename AsOne<T>::Type*)(shared_memory + address)); }
 template <class T> TW_FN void store_shared(u32 address, T x) { *(typename AsOne<T>::Type*)(shared_memory + address) = bit_cast<typename AsOne<T>::Type>(x); }
+
+// MFMA needs no wait. A pinned register is computed before any later access to memory.
+template <int PENDING> TW_FN void mma_wait() {}
+template <class T> TW_FN void pin(T x) { asm volatile("" ::"v"(x)); }

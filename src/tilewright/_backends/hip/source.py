@@ -42,6 +42,7 @@ def hip_source(program: Program, target: str) -> str:
     parts = [
         f"#define TW_CDNA {CDNA_GENERATIONS[target]}",
         f"#define TW_SHARED_BYTES {max(program.interface.shared_bytes, 1)}",
+        f"#define TW_HAS_PRODUCTS {bool(program.matrix_calls):d}",
         "namespace tilewright {  // apart from all that hiprtc declares",
         *map(_read, ["prelude.h", "instructions.h"]),
         software("arithmetic.h"),

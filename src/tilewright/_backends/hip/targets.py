@@ -52,9 +52,10 @@ def _target(name: str, multiprocessors: int, product_bytes_per_cycle: int) -> Ta
         reserved_shared_bytes=0,
         special_functions_per_cycle=16,
         product_bytes_per_cycle=product_bytes_per_cycle,
-        # One wave for each of a compute unit's four SIMDs, whose 512 registers the groups divide.
+        # One wave for each of a compute unit's four SIMDs. Arithmetic reaches 256 of a SIMD's 512 registers, so one
+        # group has no more room than each of two, and holds twice as much of the loads that are on their way.
         group_threads=256,
-        accumulator_registers={1: 192, 2: 128},
+        accumulator_registers={1: 96, 2: 128, 3: 64},
         matrix_units=(_MFMA,),
     )
 

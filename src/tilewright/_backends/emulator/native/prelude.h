@@ -66,6 +66,4 @@ template <int BYTES> TW_FN void copy_async(u32 to, const void* from, u32 valid) 
 template <int PENDING> TW_FN void copy_wait() { tw_machine::wait_copies(PENDING); }
 
 template <int PENDING> TW_FN void mma_wait() { tw_machine::wait_products(PENDING); }
-TW_FN void pin(f32&) {}
-TW_FN void pin(i32&) {}
-TW_FN void pin(u32&) {}
+template <class T> TW_FN void pin(T&) {}

@@ -14,7 +14,7 @@ from functools import partial
 from tilewright._backends.gpu.layouts.layout import Layout, blocked, replicated, split_digits
 from tilewright._backends.gpu.memory.accesses import Accesses
 from tilewright._backends.gpu.products.matrix import MatrixChoice
-from tilewright._ir import Function, Op, Shape, Value
+from tilewright._ir import VECTOR_BYTES, Function, Op, Shape, Value
 from tilewright._ir.ops import ACCESSES, LOOPS, accessed_tile, merges
 from tilewright._passes.axes import ELEMENTWISE
 
@@ -80,8 +80,10 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
     for block in function.blocks():
         local = {op for op in block.ops if op.kind == "map"}
         for op in (op for op in block.ops if op in choices):
-            wanted = zip(op.operands, (choices[op].a, choices[op].b), strict=False)
+            wanted = list(zip(op.operands, (choices[op].a, choices[op].b), strict=False))
             layouts.chosen |= graph.spread((tile, layout) for tile, layout in wanted if tile.op in local)
+            # So is one that stays in registers, if it can be loaded that way and needs no shared memory at all.
+            layouts.chosen |= graph.spread(wanted[side] for side in choices[op].kept if _is_in_vectors(*wanted[side]))
     layouts.from_matrix_unit.update(layouts.chosen)
     layouts.chosen |= graph.spread((op.result, choice.acc) for op, choice in choices.items())
 
@@ -95,6 +97,10 @@ def infer_layouts(function: Function, choices: dict[Op, MatrixChoice], accesses:
     for value in sorted((result for op in ops for result in op.results), key=lambda value: -value.size):
         if layouts.is_open(value):
             graph.settle(value, layouts.of(value))
+
+
+def _is_in_vectors(tile: Value, layout: Layout | None) -> bool:
+    return layout is not None and layout.run(layout.inner) * tile.dtype.itemsize >= VECTOR_BYTES
 
 
 def _in_runs(acc: Layout) -> Layout:
