@@ -17,9 +17,9 @@ def machine_source() -> str:
 
 
 def kernel_source(program: Program, target: str) -> str:
-    common = _concatenate("hardware.h", "arithmetic.h"), software("arithmetic.h")
+    common = _concatenate("hardware.h", "arithmetic.h", "prelude.h"), software("arithmetic.h")
     own = _amd_prelude(program, target) if target in AMD_TARGETS else _nvidia_prelude(program)
-    rest = _concatenate("prelude.h", "atomics.h", "debugging.h"), '#line 1 "body"', program.body
+    rest = _concatenate("atomics.h", "debugging.h"), '#line 1 "body"', program.body
     return "\n".join([*common, *own, *rest])
 
 

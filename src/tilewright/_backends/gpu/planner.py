@@ -177,7 +177,7 @@ def _synchronise(consumer: Function, threads: int, target: Target) -> None:
     share_barriers(consumer)
     order_accesses(consumer)
     if not target.has_roles:
-        return rotate_stages(consumer, target)
+        return rotate_stages(consumer)
     schedule(consumer, threads, target)
     if threads > target.group_threads:
         take_turns(consumer, threads, target)

@@ -14,7 +14,8 @@ from tilewright._backends.hip.libraries import find_library, rocm_roots
 from tilewright._errors import TileCompilerExecutionError, TileUnsupportedFeatureError
 
 # "Unsafe" atomics are the hardware's own sums of floats, which work on all but fine-grained memory.
-_OPTIONS = ("-std=c++17", "-O3", "-w", "-fno-strict-aliasing", "-munsafe-fp-atomics")
+# Pairing float32 arithmetic needs aligned pairs of registers, which makes attention spill.
+_OPTIONS = ("-std=c++17", "-O3", "-w", "-fno-strict-aliasing", "-munsafe-fp-atomics", "-fno-slp-vectorize")
 _CLANGS = ("clang-19", "clang-20", "clang-21", "amdclang", "clang")
 #: The math library and printf, and then the settings that they ask for. Old releases have no version for gfx942, but
 #: treat all of CDNA alike.

@@ -75,10 +75,9 @@ class HipLauncher:
             None if field.kind in _CHANGING else field.fixed_value(arguments, whole, first_block)
             for field in interface.fields
         ]
-        return (*blocks, interface.threads, 1, 1), fixed
+        return (*blocks, interface.threads, 1, 1, interface.shared_bytes), fixed
 
     def _launch(self, dimensions: tuple[int, ...], operands: list[object], stream: int) -> None:
         params, launch = _KernelParams(self._params.pack(*operands)), driver.library().hipModuleLaunchKernel
-        # The code object declares its shared memory, so the launch adds none.
-        if status := launch(self._function, *dimensions, 0, c_void_p(stream), params, None):
+        if status := launch(self._function, *dimensions, c_void_p(stream), params, None):
             raise driver.failure(f"launching {self._interface.symbol}", status)

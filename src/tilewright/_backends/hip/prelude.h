@@ -79,7 +79,6 @@ template <int N> TW_FN void unpack_words(u16* x, const u32* words) {
 template <class T> TW_FN bool is_zero(T x) { return x == 0; }
 template <int N> TW_FN bool is_zero(Words<N> x) { return __builtin_reduce_or(bit_cast<Vector<u32, N>>(x)) == 0; }
 __attribute__((device)) Words<4> zeros;
-constexpr int ALL_BUT_LOADS_AND_MFMA = 0x786;
 enum Caching { PLAIN, CONSTANT, WITH_NEIGHBOURS, BYPASSING };
 // A guard is a branch, which the scheduler cannot move work across. So padding of zeros is loaded like the rest.
 template <Caching, class T> TW_FN void load_global_if(bool wanted, T& x, const void* address) {
@@ -87,19 +86,18 @@ template <Caching, class T> TW_FN void load_global_if(bool wanted, T& x, const v
   if (__builtin_constant_p(pads_with_zero) && pads_with_zero) x = load_global<T>(wanted ? address : &zeros);
   else if (wanted) x = load_global<T>(address);
   // To save registers, LLVM 19 would start the loads of a pipeline only after the products that should hide them.
-  if (TW_HAS_PRODUCTS) __builtin_amdgcn_sched_barrier(ALL_BUT_LOADS_AND_MFMA);
+  if (TW_HAS_PRODUCTS) __builtin_amdgcn_sched_barrier(0);
 }
 template <Caching, class T> TW_FN void store_global_if(bool wanted, void* address, T x) { if (wanted) store_global(address, x); }
 template <class T> TW_FN T load_relaxed(const void* address) { return __atomic_load_n((const InGlobal<T>*)u64(address), __ATOMIC_RELAXED); }
 template <class T> TW_FN void store_relaxed(void* address, T x) { __atomic_store_n((InGlobal<T>*)u64(address), x, __ATOMIC_RELAXED); }
 TW_FN void prefetch_global(const void*) {}  // there is no such instruction
 
-// The size is fixed, so that the compiler knows how many waves will share the registers.
-__attribute__((shared, aligned(16))) u8 shared_memory[TW_SHARED_BYTES];
+// The launch gives the size. If LLVM knew how few waves fit, it would schedule up to the last register, and spill.
+extern __attribute__((shared, aligned(16))) u8 shared_memory[];
 TW_FN u32 shared_base() { return 0; }
 template <class T> TW_FN T load_shared(u32 address) { return bit_cast<T>(*(const typename AsOne<T>::Type*)(shared_memory + address)); }
 template <class T> TW_FN void store_shared(u32 address, T x) { *(typename AsOne<T>::Type*)(shared_memory + address) = bit_cast<typename AsOne<T>::Type>(x); }
 
-// MFMA needs no wait. A pinned register is computed before any later access to memory.
-template <int PENDING> TW_FN void mma_wait() {}
+// A pinned register is computed before any later access to memory.
 template <class T> TW_FN void pin(T x) { asm volatile("" ::"v"(x)); }

@@ -41,7 +41,6 @@ def hip_source(program: Program, target: str) -> str:
     orders = any(name in program.body for name in ("atomic_", "reduce_", "fence_release_", "fence_acquire_"))
     parts = [
         f"#define TW_CDNA {CDNA_GENERATIONS[target]}",
-        f"#define TW_SHARED_BYTES {max(program.interface.shared_bytes, 1)}",
         f"#define TW_HAS_PRODUCTS {bool(program.matrix_calls):d}",
         "namespace tilewright {  // apart from all that hiprtc declares",
         *map(_read, ["prelude.h", "instructions.h"]),
@@ -67,4 +66,6 @@ def _read(name: str) -> str:
 def _define(call: MatrixCall, generation: int) -> str:
     steps = _STEPS | (_STEPS_SINCE_CDNA_3 if generation >= 3 else {})
     step = (call.a == call.b and steps.get(call.a.name)) or f"multiply_widened<widen_{call.a}, widen_{call.b}>"
-    return f"TW_FN void {call.name}({call.acc_type}* acc, const u32* a, const u32* b) {{ {step}(acc, a, b); }}"
+    # Unpinned, products sink past the reads of later operands, which spills, and past the waits that they should fill.
+    body = f"{step}(acc, a, b), pin(acc[0]);"
+    return f"TW_FN void {call.name}({call.acc_type}* acc, const u32* a, const u32* b) {{ {body} }}"

@@ -2,14 +2,13 @@
 
 from tilewright._backends.gpu.layouts.layout import radix_size, replicated
 from tilewright._backends.gpu.placed import InRegisters, layout_of
-from tilewright._backends.gpu.target import Target
 from tilewright._ir import Block, Builder, Function, Op, Value
 from tilewright._ir.dtypes import uint32
 from tilewright._ir.ops import LOOPS, carried
 from tilewright._passes.rewrite import count_uses
 
 
-def rotate_stages(role: Function, target: Target) -> None:
+def rotate_stages(role: Function) -> None:
     for block in role.blocks():
         _spread_fills(block)
         ops, block.ops = block.ops, []
@@ -18,21 +17,6 @@ def rotate_stages(role: Function, target: Target) -> None:
                 _defer_last_slab(op, Builder(block, op.location))
             else:
                 block.ops.append(op)
-    if not target.copies_asynchronously:
-        for block in role.blocks():
-            _hold_deposits(block)
-
-
-def _hold_deposits(block: Block) -> None:
-    """A deposit waits for its load. The C++ compiler must not put off the products that are to fill that time."""
-    ops, block.ops, product = block.ops, [], None
-    for op in ops:
-        if op.kind == "mma" and op.attrs["choice"].unit:
-            product = op.result
-        elif op.kind == "deposit" and product:
-            Builder(block, op.location).op("mma_wait", [product], pending=0)
-            product = None
-        block.ops.append(op)
 
 
 def _spread_fills(block: Block) -> None:

@@ -15,6 +15,8 @@ from tilewright._ir import VECTOR_BYTES, Op, TileType, Value
 from tilewright._ir.dtypes import int32
 
 _MOST_SLABS = 16
+#: An operand is read ahead only if the registers that accumulators may have would hold this many of its slabs.
+_SLABS_OF_ROOM = 6
 
 
 def multiply_in_slabs(placer: Placer, op: Op, choice: MatrixChoice) -> Value:
@@ -23,10 +25,14 @@ def multiply_in_slabs(placer: Placer, op: Op, choice: MatrixChoice) -> Value:
     slab = _slab_of(choice, depth // count)
     assert slab.a and slab.b
     readers = _reader(placer, a, slab.a, 1, 0 in choice.kept), _reader(placer, b, slab.b, 0, 1 in choice.kept)
-    acc, following = placer.get(addend, choice.acc), [read(0) for read in readers]
-    for number in range(1, count + 1):
-        fragments, following = following, [read(number) for read in readers if number < count]
-        acc = placer.emit(op, [*fragments, acc], choice.acc, choice=slab)
+    room = placer.target.accumulator_registers.get(max(placer.layouts.threads // placer.target.group_threads, 1), 0)
+    lead = int(max(slab.a.count, slab.b.count) * a.dtype.itemsize // 4 * _SLABS_OF_ROOM <= room)
+    acc, fragments = placer.get(addend, choice.acc), list[list[Value]]()
+    for number in range(count + lead):
+        if number < count:
+            fragments.append([read(number) for read in readers])
+        if number >= lead:
+            acc = placer.emit(op, [*fragments.pop(0), acc], choice.acc, choice=slab)
     return acc
 
 
