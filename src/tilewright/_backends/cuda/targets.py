@@ -64,7 +64,7 @@ def _without_roles(name: str, multiprocessors: int, product_bytes_per_cycle: int
         special_functions_per_cycle=16,
         product_bytes_per_cycle=product_bytes_per_cycle,
         group_threads=128,
-        accumulator_registers={1: 192, 2: 192},
+        accumulator_registers={1: 192, 2: 192, 3: 96},
         matrix_units=(_MMA_SYNC,),
         matrix_moves=True,
         matrix_stores=generation.instructions >= 90,

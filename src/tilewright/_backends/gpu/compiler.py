@@ -1,5 +1,6 @@
 """Tile IR in, GPU source out."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from tilewright._backends.gpu.decompose import decompose
@@ -11,12 +12,14 @@ from tilewright._backends.gpu.planner import make_plan
 from tilewright._backends.gpu.products.depth import pad_products, split_products
 from tilewright._backends.gpu.products.matrix import products_of
 from tilewright._backends.gpu.products.operands import narrow_operands, round_in_loads, swap_operands
-from tilewright._backends.gpu.products.pieces import cut_blocks
+from tilewright._backends.gpu.products.pieces import cut_blocks, halve_block
 from tilewright._backends.gpu.remarks import Remarks
 from tilewright._backends.gpu.target import Target
 from tilewright._errors import TileUnsupportedFeatureError
 from tilewright._ir import Function
 from tilewright._passes import optimize
+
+_MOST_HALVINGS = 2
 
 
 def compile_program(function: Function, target: Target) -> Program:
@@ -28,6 +31,8 @@ def plan_program(function: Function, target: Target) -> Plan:
         return make_plan(function, target)
     remarks = Remarks()
     function, pieces = cut_blocks(narrow_operands(join_loads(function), remarks), target, remarks)
+    if not target.has_roles and (roomy := _plan_with_room(function, target, _MOST_HALVINGS)):
+        return replace(_with_remarks(roomy, remarks), pieces=pieces * roomy.pieces)
     try:
         plan = _plan_products(function, target, tightly=False)
     except TileUnsupportedFeatureError:
@@ -39,6 +44,20 @@ def plan_program(function: Function, target: Target) -> Plan:
             # Shorter steps along K may leave room for rings.
             plan = tight if (tight := _plan_products(function, target, tightly=True)).runs_ahead else plan
     return replace(_with_remarks(plan, remarks), pieces=pieces)
+
+
+def _plan_with_room(function: Function, target: Target, halvings: int) -> Plan | None:
+    """A plan whose loads overlap its products. For that, a block whose tiles were sized for more shared memory may
+    have to run as halves."""
+    with suppress(TileUnsupportedFeatureError):
+        plan = _plan_products(function, target, tightly=False)
+        if plan.loop_slots > 1 or (not plan.loop_slots and plan.economy.streamed != "none"):
+            return plan
+    remarks = Remarks()
+    half = halve_block(function, target, remarks) if halvings and function.hints.get("num_stages") != 1 else None
+    if half and (roomy := _plan_with_room(half, target, halvings - 1)):
+        return replace(_with_remarks(roomy, remarks), pieces=2 * roomy.pieces)
+    return None
 
 
 def _plan_products(function: Function, target: Target, tightly: bool) -> Plan:

@@ -24,6 +24,8 @@ from tilewright._passes.rewrite import defined_in
 _ELEMS_PER_THREAD, _MOST_COMPUTED_ELEMS = 32, 128
 #: Multiply-adds on a larger accumulator have too few registers left for their operands.
 _PATCHES_BYTES = 65536
+#: What a synchronous product needs beside its own accumulator. Where others are alive, it is small, and needs less.
+_FRAGMENT_WORDS = 32
 
 
 def choose_threads(function: Function, target: Target) -> int:
@@ -121,8 +123,13 @@ def _best_arrangement(function: Function, target: Target) -> _Arrangement:
 
 def _accumulator_registers(alive: dict[Op, list[Value]], choices: dict[Op, MatrixChoice]) -> int:
     """The most that a thread needs, while a product runs, for the live tiles that are like an accumulator."""
-    counts = {(op.result.dtype, op.result.size): choice.acc.count for op, choice in choices.items()}
-    return max(sum(counts.get((x.dtype, x.size), 0) * x.dtype.itemsize // 4 for x in alive[op]) for op in choices)
+    counts = {
+        (op.result.dtype, op.result.size): choices[op].acc.count * op.result.dtype.itemsize // 4 for op in choices
+    }
+    together = (sum(counts.get((x.dtype, x.size), 0) for x in alive[op]) for op in choices)
+    return max(
+        0, *together, *(counts[op.result.dtype, op.result.size] + _FRAGMENT_WORDS for op in choices if choices[op].b)
+    )
 
 
 def _alive_at_products(block: Block, live: set[Value]) -> dict[Op, list[Value]]:

@@ -18,6 +18,8 @@ from tilewright._ir import Function, Op
 
 #: A product with fewer rows or columns than this loads too much for what it computes.
 _FULL_RATE_EXTENT = 128
+#: With fewer than this, it loads far too much.
+_FEWEST_ROWS = 32
 #: A matrix of a batch with fewer multiply-adds than this is not worth a block.
 _LEAST_WORK = 16**3
 _FACTORS = (2, 3, 5, 7)
@@ -41,6 +43,12 @@ def cut_blocks(function: Function, target: Target, remarks: Remarks) -> tuple[Fu
         if not block.cut(op, _rows_or_columns(op, [2]), f"num_ctas is {wanted}", _FULL_RATE_EXTENT):
             break
     return block.function, block.count
+
+
+def halve_block(function: Function, target: Target, remarks: Remarks) -> Function | None:
+    """The kernel of half a block, along whichever axis of its largest product can be cut."""
+    block, op = _Pieces(function, target, remarks), max(products_of(function), key=lambda op: op.result.size)
+    return block.function if block.cut(op, _rows_or_columns(op, [2]), "shared memory is short", _FEWEST_ROWS) else None
 
 
 @dataclass
