@@ -3,11 +3,9 @@
 from functools import cache
 
 import pytest
-from stand_ins import stand_in
 
 from tilewright._runtime.targets import target_status
 
-pytest_plugins = ["tilewright.conformance._plugin"]
 #: What a test that is marked `gpu` needs, if it has no target.
 GPU_TARGET = "sm_90"
 
@@ -23,5 +21,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def target(request, monkeypatch):
     if request.param.startswith("cpu:") and not target_status(request.param).works:
+        # Not at the top: an editable install reads this file for the kit too, without tests/ on the path.
+        from stand_ins import stand_in
+
         stand_in(request.param, monkeypatch)
     return request.param
