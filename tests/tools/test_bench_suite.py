@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 
-from tilewright._bench import contests, cpu_suite, suite, timing, workloads
+from tilewright._bench import contests, cpu_suite, generations, suite, timing, workloads
 from tilewright._bench.results import Bar, Figure, Report, Row
 
 BAR = Bar(">=", 0.9)
@@ -19,6 +19,8 @@ def tiny_shapes(monkeypatch):
     monkeypatch.setattr(suite, "GEMM_SHAPES", [(128, 256, 64 * (1 + i)) for i in range(4)])
     monkeypatch.setattr(suite, "ATTENTION_SHAPES", [((1, 2, 256, 128), causal) for causal in (False, True, True)])
     monkeypatch.setattr(suite, "MEMORY_SHAPE", (8, 256))
+    monkeypatch.setattr(generations, "GEMM_SIZE", 128)
+    monkeypatch.setattr(generations, "ATTENTION_SHAPE", (1, 1, 256, 128))
     for name, shape in {"GEMM_SIZES": (64, 96), "ATTENTION_SHAPE": (1, 2, 100, 64), "MEMORY_SHAPE": (8, 256)}.items():
         monkeypatch.setattr(cpu_suite, name, shape)
     for name in "_REST_SECONDS", "_CPU_REST_SECONDS", "_CPU_SAMPLE_SECONDS":
@@ -27,7 +29,7 @@ def tiny_shapes(monkeypatch):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
-    ("group", "count"), {"gemm": 8, "attention": 3, "variations": 5, "memory": 7, "launch": 1}.items()
+    ("group", "count"), {"gemm": 8, "attention": 3, "variations": 5, "memory": 7, "generations": 5, "launch": 1}.items()
 )
 def test_every_row_is_checked_and_measured(tiny_shapes, device, group, count):
     rows = list(suite.run([group], device))

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 import tilewright as tw
-from tilewright._bench import overheads, workloads
+from tilewright._bench import generations, overheads, workloads
 from tilewright._bench.contests import contest, variation_contest
 from tilewright._bench.operators import races
 from tilewright._bench.results import Bar, Row
@@ -109,6 +109,7 @@ GROUPS = {
     "attention": _attention,
     "variations": _variations,
     "memory": _memory,
+    "generations": generations.rows,
     "launch": _launch,
     "compile": _compile,
     **races.groups(),

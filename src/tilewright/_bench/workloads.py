@@ -118,12 +118,16 @@ def attention(shape: tuple[int, ...], causal: bool) -> Workload:
 
 
 def cudnn(work: Workload, causal: bool) -> Workload:
+    return library_attention(work, causal, "cuDNN", SDPBackend.CUDNN_ATTENTION)
+
+
+def library_attention(work: Workload, causal: bool, name: str, backend: SDPBackend) -> Workload:
     def run(q: Tensor, k: Tensor, v: Tensor, out: Tensor | None) -> Tensor:
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.MATH):
+        with sdpa_kernel(backend if q.is_cuda else SDPBackend.MATH):
             result = functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
         return result if out is None else out.copy_(result)
 
-    return replace(work, name="cuDNN", run=run)
+    return replace(work, name=name, run=run)
 
 
 def soft_cap_attention(shape: tuple[int, ...], cap: float = SOFT_CAP) -> Workload:

@@ -21,6 +21,7 @@ class Group(StrEnum):
     variations = "variations"
     memory = "memory"
     scaling = "scaling"
+    generations = "generations"
     launch = "launch"
     compile = "compile"
     decode = "decode"
