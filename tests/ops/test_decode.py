@@ -7,7 +7,7 @@ from tilewright import ops
 from tilewright._bench.operators.decode import ENTRIES, decode_case
 from tilewright._bench.operators.entries import Maker, copied, in_float64, relative_error
 
-(ENTRY,) = ENTRIES
+ENTRY = ENTRIES[0]
 natively = pytest.mark.parametrize("target", ["cpu", pytest.param("sm_90", marks=pytest.mark.gpu)], indirect=True)
 
 

@@ -9,7 +9,7 @@ from tilewright import ops
 from tilewright._bench import timing
 from tilewright._bench.contests import WrongResultError
 from tilewright._bench.operators import TABLE, races
-from tilewright._bench.operators.entries import COPY, Case, Peer, Workload
+from tilewright._bench.operators.entries import COPY, NO_PEER, Case, Peer, Workload
 
 SOFTMAX = TABLE["softmax"]
 CASE = Case("small", lambda make: {"x": make(512, 64)}, torch.float32, gradients=["x"])
@@ -27,6 +27,12 @@ def no_rest(monkeypatch):
 def test_a_backward_pass_is_checked_and_raced(device, peer):
     row = races.contest(SOFTMAX, Workload("rows", CASE, peer), device)
     assert row.ratio > 0 and 0 < row.error < 1e-5 and row.unit == "GB/s"
+
+
+def test_with_no_peer_the_bar_is_a_rate():
+    counted = replace(SOFTMAX, flops=lambda arguments, backward: 1000)
+    row = races.contest(counted, Workload("", CASE, NO_PEER, 400), "cpu")
+    assert (row.unit, row.ratio, row.status) == ("TFLOP/s", None, "missed")
 
 
 def test_one_wrong_row_is_never_timed():

@@ -3,6 +3,8 @@
 from tilewright.ops import int4 as int4
 from tilewright.ops._attention.decoding import attention_decode
 from tilewright.ops._attention.functions import attention, attention_varlen
+from tilewright.ops._attention.latent import mla_decode
+from tilewright.ops._attention.selection import block_sparse_attention
 from tilewright.ops._experts.grouped import grouped_mm
 from tilewright.ops._experts.layer import fused_moe
 from tilewright.ops._experts.routing import topk_routing
@@ -31,6 +33,7 @@ __all__ = [
     "attention_decode",
     "attention_varlen",
     "axpy",
+    "block_sparse_attention",
     "causal_conv1d",
     "causal_conv1d_update",
     "cross_entropy",
@@ -52,6 +55,7 @@ __all__ = [
     "matmul",
     "mhc_post",
     "mhc_pre",
+    "mla_decode",
     "quantize_fp8",
     "rms_norm",
     "rope",

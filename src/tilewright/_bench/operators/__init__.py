@@ -1,6 +1,6 @@
 """The table of operators, which drives their tests, their benchmarks and their page of the manual."""
 
-from tilewright._bench.operators import assorted, attention, decode, experts, gemm, int4, recurrent, rows
+from tilewright._bench.operators import assorted, attention, decode, experts, gemm, int4, recurrent, rows, sparse
 
 TABLE = {
     entry.name: entry
@@ -8,6 +8,7 @@ TABLE = {
         *gemm.ENTRIES,
         *attention.ENTRIES,
         *decode.ENTRIES,
+        *sparse.ENTRIES,
         *rows.ENTRIES,
         *recurrent.ENTRIES,
         *int4.ENTRIES,

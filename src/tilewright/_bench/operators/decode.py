@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tilewright import ops
 from tilewright._bench.operators.attention import CUDNN, FLASH, attend
-from tilewright._bench.operators.entries import COPY, Arguments, Callee, Case, Entry, Maker, Peer, Workload
+from tilewright._bench.operators.entries import COPY, NO_PEER, Arguments, Callee, Case, Entry, Maker, Peer, Workload
 
-_BAR = 0.9
+_BAR, _LATENT_TFLOPS = 0.9, 400
 
 
 def _reference(
@@ -34,7 +35,7 @@ def _reference(
 
 
 def _bytes(arguments: Arguments, results: Sequence[Tensor], gradients: Sequence[str]) -> int:
-    row_bytes = sum(arguments[name][0, 0].nbytes for name in ("k_cache", "v_cache"))
+    row_bytes = sum(cache[0, 0].nbytes for name, cache in arguments.items() if name.endswith("_cache"))
     return int(int(arguments["cache_seqlens"].sum()) * row_bytes + arguments["q"].nbytes + results[0].nbytes)
 
 
@@ -102,6 +103,44 @@ def _workloads() -> Iterator[Workload]:
             yield Workload("decode_unpaged", decode_case(peer.name, lengths, llama, 128, None), _over_cache(peer))
 
 
+def _latent_reference(q: Tensor, k_cache: Tensor, head_dim_v: int = 512, **options: Any) -> Any:
+    return _reference(q, k_cache, k_cache[..., :head_dim_v], return_lse=True, **options)
+
+
+def _latent_flops(arguments: Arguments, backward: bool) -> int:
+    _, tokens, heads, size = arguments["q"].shape
+    return int(2 * int(arguments["cache_seqlens"].sum()) * tokens * heads * (size + arguments["head_dim_v"]))
+
+
+def latent_case(
+    name: str, lengths: Sequence[int], heads: int, page: int = 64, sizes: tuple[int, int] = (576, 512), **options: Any
+) -> Case:
+    """The rows after a sequence's end hold NaN."""
+    case = decode_case(name, lengths, (heads, 1), sizes[0], page, value_size=1, head_dim_v=sizes[1], **options)
+
+    def arguments(make: Maker) -> Arguments:
+        found = {key: x for key, x in case.arguments(make).items() if key != "v_cache"}
+        for pages, length in zip(found["block_table"], lengths, strict=True):
+            if length % page:
+                found["k_cache"][pages[length // page], length % page :] = math.nan
+        return found
+
+    return replace(case, arguments=arguments)
+
+
+def _latent_workloads() -> Iterator[Workload]:
+    yield Workload("mla", latent_case("", [8192] * 128, 128), NO_PEER, _LATENT_TFLOPS)
+    for case in [
+        latent_case("", [4096] * 64, 128),
+        latent_case("2 tokens", [8192] * 32, 128, tokens=2, causal=True),
+        latent_case("ragged", [37 + (i * 29 % 128) ** 2 for i in range(128)], 128),
+        latent_case("", [65536], 128),
+    ]:
+        yield Workload("mla", case, NO_PEER)
+    for heads in 16, 32:  # as on one of several devices, where memory sets the pace
+        yield Workload("mla", latent_case("", [8192] * 64, heads), COPY)
+
+
 ENTRIES = [
     Entry(
         ops.attention_decode,
@@ -119,5 +158,14 @@ ENTRIES = [
         list(_workloads()),
         bytes=_bytes,
         work="the valid part of the caches, `q` and the result",
-    )
+    ),
+    Entry(
+        ops.mla_decode,
+        _latent_reference,
+        [latent_case("2 tokens", [333, 0, 1], 20, tokens=2, causal=True, dtype=torch.float16)],
+        list(_latent_workloads()),
+        flops=_latent_flops,
+        bytes=_bytes,
+        work="2 * queries * keys * (key size + value size)",
+    ),
 ]  # fmt: skip

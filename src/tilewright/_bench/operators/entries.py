@@ -50,6 +50,8 @@ class Peer:
 
 
 COPY = Peer("device copy", None)
+#: For a row whose bar is a rate of FLOPs.
+NO_PEER = Peer("no peer", None)
 
 
 @dataclass(frozen=True)

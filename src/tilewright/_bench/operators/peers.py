@@ -1,8 +1,19 @@
 """Peers that several families of operators share."""
 
+import importlib
+
 import torch
 
 from tilewright._bench.operators.entries import Arguments, Callee, Peer
+
+
+def from_fla(family: str, name: str) -> Callee:
+    try:
+        module = importlib.import_module(f"fla.ops.{family}")
+    except ImportError as error:
+        raise RuntimeError(f"this row's peer needs `pip install fla-core`: {error}") from error
+    function: Callee = getattr(module, name)
+    return function
 
 
 def compile_afresh(function: Callee) -> Callee:

@@ -11,6 +11,7 @@ import tilewright as tw
 from tilewright._bench.contests import WrongResultError, sets_to_pass_l2
 from tilewright._bench.operators import TABLE
 from tilewright._bench.operators.entries import (
+    COPY,
     Arguments,
     Callee,
     Case,
@@ -53,12 +54,13 @@ def contest(entry: Entry, workload: Workload, device: str) -> Row:
         count = sets_to_pass_l2(size, tw.device(make(1)).l2_bytes)
         sets = [arguments, *(copied(arguments, strided_copy) for _ in range(count - 1))]
         contenders = {"ours": [_call(entry.function, each, case) for each in sets]}
-        contenders |= {"peer": [_call(peer, each, case) for each in sets]} if peer else _copies(size, count, make)
+        contenders |= {"peer": [_call(peer, each, case) for each in sets]} if peer else {}
+        contenders |= _copies(size, count, make) if workload.peer == COPY else {}
         times = race(contenders) if device == "cuda" else race_on_cpu(contenders)
-    counts_flops = entry.flops and peer
-    amount = entry.flops(arguments, bool(case.gradients)) / 1e6 if entry.flops and peer else size / 1e3
-    ours, theirs = times.pop("ours").rate(amount), min(times.values(), key=lambda time: time.median).rate(amount)
-    unit, bar = "TFLOP/s" if counts_flops else "GB/s", Bar(">=", workload.bar)
+    flops = None if workload.peer == COPY else entry.flops
+    amount = flops(arguments, bool(case.gradients)) / 1e6 if flops else size / 1e3
+    ours, best = times.pop("ours").rate(amount), min(times.values(), key=lambda time: time.median, default=None)
+    theirs, unit, bar = best and best.rate(amount), "TFLOP/s" if flops else "GB/s", Bar(">=", workload.bar)
     return Row("", "", unit, ours, workload.peer.name, theirs, bar, error, shortfall)
 
 

@@ -1,6 +1,5 @@
 """Linear attention and state-space models."""
 
-import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -12,6 +11,7 @@ from torch.nn import functional
 
 from tilewright import ops
 from tilewright._bench.operators.entries import COPY, Arguments, Callee, Case, Entry, Maker, Peer, Workload
+from tilewright._bench.operators.peers import from_fla
 
 #: Several products in a row each round a factor.
 _TOLERANCES = {torch.bfloat16: 1.2e-2, torch.float16: 1.5e-3, torch.float32: 1e-5, torch.float64: 1e-12}
@@ -172,18 +172,9 @@ def convolution_case(
     return Case(f"{'x'.join(map(str, shape))}, width {width}" + ", channels last" * channels_last, arguments, dtype)
 
 
-def _from_fla(family: str, name: str) -> Callee:
-    try:
-        module = importlib.import_module(f"fla.ops.{family}")
-    except ImportError as error:
-        raise RuntimeError(f"this row's peer needs `pip install fla-core`: {error}") from error
-    function: Callee = getattr(module, name)
-    return function
-
-
 def _fla(kind: str, mode: str) -> Peer:
     def prepare(arguments: Arguments) -> Callee:
-        run = _from_fla(kind, f"{mode}_{kind}")
+        run = from_fla(kind, f"{mode}_{kind}")
         return (lambda g, **others: run(gk=g, **others)) if (kind, mode) == ("gla", "fused_recurrent") else run
 
     return Peer("FLA", prepare)
@@ -191,7 +182,7 @@ def _fla(kind: str, mode: str) -> Peer:
 
 def _simple_gla(arguments: Arguments) -> Callee:
     """FLA's form of SSD. Its arguments are made beforehand, in time that is not counted."""
-    run, x = _from_fla("simple_gla", "chunk_simple_gla"), arguments["x"]
+    run, x = from_fla("simple_gla", "chunk_simple_gla"), arguments["x"]
     steps = _time_steps(arguments["dt"].float(), dt_softplus=True)
     q, k = (arguments[name].repeat_interleave(x.shape[2] // arguments[name].shape[2], 2) for name in "CB")
     v, g = (x * steps[..., None]).to(x.dtype), steps * arguments["A"]

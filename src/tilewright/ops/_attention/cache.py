@@ -8,6 +8,10 @@ import tilewright as tw
 from tilewright.ops._arrays import Array, Int
 from tilewright.ops._attention.rules import positions
 
+INDICES = (tw.int32, tw.int64)
+#: Positions are int32, and a window is added to them.
+_LONGEST = 2**30
+
 
 @dataclass(frozen=True)
 class Cache:
@@ -52,6 +56,13 @@ class Cache:
 
         boxes = tuple((j * BN + at, *self.place(batch, j * BN + at)) for at in range(0, BN, BOX))
         return lambda array, size: tw.cat(tuple(box(array, size, *each) for each in boxes), 0)
+
+
+def paged_cache(keys: Array, values: Array, table: Array | None, lengths: Any, added: int = 0) -> Cache:
+    """With no `lengths` it is full."""
+    capacity = min(keys.shape[1] * (1 if table is None else table.shape[1]), _LONGEST)
+    page = keys.shape[1] if capacity > keys.shape[1] else None
+    return Cache(keys, values, table, page, capacity if lengths is None else lengths, added, capacity)
 
 
 @tw.kernel(num_stages=1)

@@ -13,7 +13,7 @@ from tilewright.ops._attention.softmax import product, start_softmax
 
 #: A worker with fewer steps than this costs more to merge than it saves.
 _FEWEST_STEPS = 2
-_STEP_BYTES, _MERGED_SLOTS = 32768, 32
+_STEP_BYTES, _MERGED_SLOTS, _MANY_MERGED = 32768, 32, 2**20
 
 
 class Tiles(NamedTuple):
@@ -40,10 +40,12 @@ def _first_key(pairs: Pairs) -> Any:
 
 @tw.kernel
 def decode(
-    q: Array, cache: Cache, sinks: Array, out: Array, lse: Array, rules: Rules, shares: Shares,
+    q: Array, qv: Array, cache: Cache, sinks: Array, out: Array, lse: Array, rules: Rules, shares: Shares,
     GROUP: Int, TOKENS: Int, HEADS: Int, BN: Int, BOX: Int, D: Int, DV: Int,
 ) -> None:  # fmt: skip
-    """Without `shares` each sequence is a worker's. Neighbouring blocks read the same rows of the cache."""
+    """Without `shares` each sequence is a worker's. Neighbouring blocks read the same rows of the cache.
+
+    With `qv` the values are part of the keys too, and that is the matching part of the queries."""
     tw.grid_dependency_control_launch_dependents()
     tw.grid_dependency_control_wait()
     BM = TOKENS * HEADS
@@ -59,6 +61,9 @@ def decode(
         tw.scatter(outputs, indices, result.astype(outputs.dtype), mask=heads < end_head)
         tw.scatter(sums, (slot, heads, tokens), log_sums, mask=heads < end_head)
 
+    def load(array: Array, batch: Any, size: int) -> tw.Tile:
+        return tw.load_at(array, (batch, i * TOKENS, first_head, 0), (1, TOKENS, HEADS, size)).reshape((BM, size))
+
     def steps_of(batch: Any) -> Any:
         pairs = _pairs(q, cache, rules, batch)
         return tw.cdiv(pairs.keys.length, BN) - _first_key(pairs) // BN
@@ -66,7 +71,7 @@ def decode(
     # The run takes `share` steps, from number `first` of the sequence. That is negative in all later ones.
     batch, first, share = (worker, 0, 1) if shares is None else shares.plan(worker, steps_of, kv_head + part + i == 0)
     while batch < q.shape[0] and first + share > 0:
-        queries = tw.load_at(q, (batch, i * TOKENS, first_head, 0), (1, TOKENS, HEADS, D)).reshape((BM, D))
+        queries, value_queries = load(q, batch, D), None if qv is None else load(qv, batch, DV)
         pairs, cost = _pairs(q, cache, rules, batch), steps_of(batch) + OVERHEAD
         wanted, (start, stop) = (_first_key(pairs), pairs.keys.length), pairs.key_tiles(i, TOKENS, BN)
         if shares is not None:
@@ -74,8 +79,13 @@ def decode(
         softmax = start_softmax(BM, DV, q.dtype)
         for j in range(start, stop):
             read, columns = cache.reader(batch, kv_head, j, wanted, BN, BOX), positions(j, BN)[None, :]
-            scores, factor = pairs.scored(product(queries, read(cache.keys, D).transpose()), heads, tokens, columns)
-            softmax = softmax.absorb(pairs.hide(scores, tokens, columns), factor, read(cache.values, DV))
+            products = product(queries, read(cache.keys, D).transpose())
+            if value_queries is not None:
+                values = read(cache.values, DV)
+                products = tw.mma(value_queries, values.transpose(), products)
+            scores, factor = pairs.scored(products, heads, tokens, columns)
+            scores = pairs.hide(scores, tokens, columns)
+            softmax = softmax.absorb(scores, factor, read(cache.values, DV) if qv is None else values)
         sink = None if sinks is None else tw.where(first <= 0, tw.gather(sinks, heads), -math.inf)
         result, log_sums = softmax.finish(sink)
         if shares is None or (first <= 0 and first + share >= cost):
@@ -86,8 +96,9 @@ def decode(
 
 
 def run_decode(
-    q: Array, k: Array, v: Array, cache: Cache, sinks: Array, out: Array, lse: Array, rules: Rules, may_split: bool
-) -> None:
+    q: Array, cache: Cache, out: Array, lse: Array, rules: Rules, may_split: bool,
+    k: Array = None, v: Array = None, sinks: Array = None, qv: Array = None,
+) -> None:  # fmt: skip
     (sequences, tokens, heads, size), (_, _, kv_heads, value_size) = q.shape, cache.values.shape
     kernel, tiles, blocks = _choose(tw.device(q), dtype_of(q), cache.page, tokens, heads // kv_heads, size, value_size)
     columns = tw.cdiv(tiles.GROUP, tiles.HEADS) * kv_heads * tw.cdiv(tokens, tiles.TOKENS)
@@ -102,10 +113,18 @@ def run_decode(
         shares = Shares(sequences, workers, marks, *parts)
     if k is not None:
         _launch(append, (k.shape[1], sequences), cache, k, v, min(power_of_two(kv_heads), 8), tiles.D, tiles.DV)
-    _launch(kernel, columns * (workers if shares else sequences), q, cache, sinks, out, lse, rules, shares, *tiles)
+    _launch(kernel, columns * (workers if shares else sequences), q, qv, cache, sinks, out, lse, rules, shares, *tiles)
     if shares:
-        kernel, slots = (_merge_many, _MERGED_SLOTS) if workers >= 8 * sequences else (merge, 8)
-        _launch(kernel, (tokens * heads, min(sequences, workers)), shares, out, lse, slots, tiles.DV)
+        _merge(shares, out, lse, tiles.DV)
+
+
+def _merge(shares: Shares, out: Array, lse: Array, size: int) -> None:
+    (_, tokens, heads, _), cut = out.shape, min(shares.sequences, shares.workers)
+    if shares.workers >= 8 * shares.sequences:
+        kernel, slots, rows = _merge_many, _MERGED_SLOTS // tw.cdiv(size, 256), 1
+    else:  # a block for each row is quickest, as long as all can run at once
+        kernel, slots, rows = (merge, 8, 1) if cut * tokens * heads * size < _MANY_MERGED else (merge, 2, 4)
+    _launch(kernel, (tokens * tw.cdiv(heads, rows), cut), shares, out, lse, slots, rows, size)
 
 
 def _launch(kernel: Any, grid: Any, *args: Any) -> None:
@@ -131,6 +150,11 @@ def _choose(
 
     if not device.shared_bytes:
         return decode, tiles(min(rows, 64), 128, 16, 16), 4 * device.processors
+    if itemsize == 2 and value_size > 256:
+        # Two groups of warps share the columns of 64 rows, if those fit beside two steps and the weights.
+        wide = tiles(64 if rows > 32 else max(rows, 8), 64, 64, 16)
+        if (3 * (wide.D + wide.DV) + 64) * 64 * itemsize < device.shared_bytes:
+            return decode if rows > 32 else _decode_few, wide, device.processors
     keys = min(max(_STEP_BYTES // power_of_two((size + value_size) * itemsize), 16), 128)
     if itemsize > 2 or max(size, value_size) > 256:
         return decode, tiles(min(rows, 16), keys, 32, 16), 2 * device.processors

@@ -7,17 +7,12 @@ from functools import partial, update_wrapper
 from numbers import Integral
 from typing import Any
 
-import tilewright as tw
 from tilewright.ops._arrays import FLOATS, Array, dtype_of, empty, sum_dtype
-from tilewright.ops._attention.cache import Cache
+from tilewright.ops._attention.cache import INDICES, paged_cache
 from tilewright.ops._attention.decode import run_decode
 from tilewright.ops._attention.operators import check_heads, check_options, make_rules
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
-
-_INDICES = (tw.int32, tw.int64)
-#: Positions are int32, and a window is added to them.
-_LONGEST = 2**30
 
 
 def attention_decode(
@@ -67,7 +62,7 @@ def _attention_decode(
     _check_caches(q, k_cache, v_cache, block_table)
     check_options(softmax_scale, window_size, softcap)
     check_heads(q, k_cache, v_cache, sinks, "_cache")
-    check("cache_seqlens", cache_seqlens, (q.shape[0],), _INDICES)
+    check("cache_seqlens", cache_seqlens, (q.shape[0],), INDICES)
     _check_new(q, k_cache, v_cache, k, v, cache_seqlens is not None or cache_seqlen is not None)
     entries, added = 1 if block_table is None else block_table.shape[1], 0 if k is None else k.shape[1]
     capacity = entries * k_cache.shape[1]
@@ -79,14 +74,12 @@ def _attention_decode(
     lse = empty(q, (q.shape[0], q.shape[2], q.shape[1]), sum_dtype(dtype_of(q)))
     yield out, lse
 
-    capacity = min(capacity, _LONGEST)
-    lengths = cache_seqlens if cache_seqlens is not None else capacity if cache_seqlen is None else int(cache_seqlen)
-    page = k_cache.shape[1] if capacity > k_cache.shape[1] else None
-    cache = Cache(k_cache, v_cache, block_table, page, lengths, added, capacity)
+    lengths = cache_seqlens if cache_seqlen is None else int(cache_seqlen)
+    cache = paged_cache(k_cache, v_cache, block_table, lengths, added)
     # One query is the last, and no key lies after it.
     window, causal = (window_size, causal) if q.shape[1] > 1 else ((window_size[0], -1), False)
     rules = make_rules(q, causal, softmax_scale, window, softcap)
-    run_decode(q, k, v, cache, sinks, out, lse, rules, num_splits != 1)
+    run_decode(q, cache, out, lse, rules, num_splits != 1, k, v, sinks)
 
 
 # PyTorch takes what an operator may write for written, so the same steps are registered twice.
@@ -101,7 +94,7 @@ def _check_caches(q: Array, k_cache: Array, v_cache: Array, block_table: Array |
     outer = (q.shape[0], "capacity") if block_table is None else ("pages", "page size")
     check("k_cache", k_cache, (*outer, "heads", q.shape[3]), [dtype_of(q)])
     check("v_cache", v_cache, (*k_cache.shape[:3], "head size"), [dtype_of(q)])
-    check("block_table", block_table, (q.shape[0], "pages of a sequence"), _INDICES)
+    check("block_table", block_table, (q.shape[0], "pages of a sequence"), INDICES)
 
 
 def _check_new(q: Array, k_cache: Array, v_cache: Array, k: Array | None, v: Array | None, has_lengths: bool) -> None:

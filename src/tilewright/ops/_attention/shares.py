@@ -61,28 +61,26 @@ class Shares:
 
 
 @tw.kernel(num_stages=1)
-def merge(shares: Shares, out: Array, lse: Array, SLOTS: Int, D: Int) -> None:
+def merge(shares: Shares, out: Array, lse: Array, SLOTS: Int, HEADS: Int, D: Int) -> None:
     """Axis 1 of the grid has the sequences or, if those are more, the workers: each can finish only one for others."""
     tw.grid_dependency_control_launch_dependents()
     tw.grid_dependency_control_wait()
-    token, head, by_worker = tw.bid(0) // out.shape[2], tw.bid(0) % out.shape[2], shares.workers < shares.sequences
+    (token, i), by_worker = divmod(tw.bid(0), tw.cdiv(out.shape[2], HEADS)), shares.workers < shares.sequences
     batch = tw.where(by_worker, shares.mark(1, tw.bid(1)), tw.bid(1))
     first, last = shares.mark(0, batch - 1) // shares.mark(2, 0), (shares.mark(0, batch) - 1) // shares.mark(2, 0)
     if batch >= shares.sequences or first == last or (by_worker and last != tw.bid(1)):
         return
     slots = batch + first, batch + last + 1
     parts, part_lse = shares.parts.slice(0, *slots), shares.part_lse.slice(0, *slots)
-    peak, total = tw.full((1, 1), -math.inf, lse.dtype), tw.zeros((SLOTS, 1), lse.dtype)
-    acc = tw.zeros((SLOTS, D), lse.dtype)
+    peak, total = tw.full((1, HEADS, 1), -math.inf, lse.dtype), tw.zeros((SLOTS, HEADS, 1), lse.dtype)
+    acc = tw.zeros((SLOTS, HEADS, D), lse.dtype)
     for j in range(tw.cdiv(parts.shape[0], SLOTS)):
-        part = tw.load(parts, (j, token, head, 0), (SLOTS, 1, 1, D)).reshape((SLOTS, D))
-        exponents = tw.load(part_lse, (j, head, token), (SLOTS, 1, 1), padding_mode=tw.PaddingMode.NEG_INF).reshape(
-            (SLOTS, 1)
-        )
+        part = tw.load(parts, (j, token, i, 0), (SLOTS, 1, HEADS, D)).reshape((SLOTS, HEADS, D))
+        exponents = tw.load(part_lse, (j, i, token), (SLOTS, HEADS, 1), padding_mode=tw.PaddingMode.NEG_INF)
         old, peak = peak, tw.maximum(peak, tw.max(exponents, 0, keepdims=True))
         shift = tw.where(peak == -math.inf, 0.0, peak)
         weights, decay = tw.exp(exponents - shift), tw.exp(old - shift)
         total, acc = total * decay + weights, acc * decay + part * weights
     total, acc = tw.sum(total, 0, keepdims=True), tw.sum(acc, 0, keepdims=True)
-    tw.store(out, (batch, token, head, 0), (acc * tw.where(total == 0, 0.0, 1 / total)).astype(out.dtype)[None, None])
-    tw.store(lse, (batch, head, token), (peak + tw.log(total))[None])
+    tw.store(out, (batch, token, i, 0), (acc * tw.where(total == 0, 0.0, 1 / total)).astype(out.dtype)[None])
+    tw.store(lse, (batch, i, token), peak + tw.log(total))
