@@ -68,6 +68,13 @@ class Library(ABC):
         raise TypeError(f"`like` must be a NumPy, PyTorch or CuPy array, not {type(like).__name__}")
 
 
+#: AMD's own 8-bit floats, whose bits mean other numbers than the language's do.
+_ADVICE = {
+    "float8_e4m3fnuz": ": convert it to float8_e4m3fn, which AMD's GPUs take too",
+    "float8_e5m2fnuz": ": convert it to float8_e5m2, which AMD's GPUs take too",
+}
+
+
 @cache
 def to_dtype(dtype: object) -> DType:
     """Takes one of Tilewright's, NumPy's or PyTorch's dtypes."""
@@ -76,7 +83,8 @@ def to_dtype(dtype: object) -> DType:
     if isinstance(dtype, np.dtype) and not dtype.isnative:
         raise TypeError(f"the dtype {dtype} is not in this machine's byte order")
     if isinstance(dtype, np.dtype) or type(dtype).__module__ == "torch":
-        raise TypeError(f"kernels do not support the dtype {str(dtype).removeprefix('torch.')}")
+        name = str(dtype).removeprefix("torch.")
+        raise TypeError(f"kernels do not support the dtype {name}{_ADVICE.get(name, '')}")
     raise TypeError(f"{dtype!r} is not a dtype of Tilewright, NumPy or PyTorch that kernels support")
 
 
