@@ -11,7 +11,7 @@ Moves
     permute(buffer), reshape(buffer)    views of the same bytes
     renumber(tile)                      the same elements on the same threads, in another register order
     pick(*tiles) {route}                a fixed rearrangement within each warp; see `Route`
-    restage(tile) {staging}             the same elements in longer runs, by way of each warp's own buffer
+    restage(tile, room?) {staging}      the same elements in longer runs, by way of each warp's own buffer
 
 Folds
     reduce(tile, seed?) {lanes}         folds each thread's elements, then those of the lanes. The axis keeps one
@@ -24,6 +24,7 @@ Folds
 
 Products
     pack(tile)                          as the 32-bit words that a matrix instruction takes
+    slab(packed) {number}               the words of one of its equal parts along K, or all of them under another type
     transpose_bytes(buffer)             as `from_shared`, for a left operand whose bytes lie along M
     mma(a, b, acc) {choice}             see `MatrixChoice`
     mma_start(a, b, acc) {choice, home} the result may not be touched before a wait retires it. It is formed in the
@@ -51,6 +52,13 @@ Early loads. `fill`, `stash` and `prefetch` have the operands of an `access`, "l
                                         way, which is one of the numbers `depths`.
     unstash {stash, key}                reads from that slot the tile that was stashed under `key`
     prefetch                            asks L2 for a tile
+
+Software pipelines. Each op has its `pipeline`, as do the `fill` and `acquire` of its streams. There is no `release`.
+    pipeline_open(ring), pipeline_close(ring)    the ring's lifetime
+    stage_begin(going)                  the fills that follow read nothing unless the loop gets as far as their step
+    deposit(tile) {stream, part?}       as `fill`, for a tile that was loaded into registers
+    stage_commit                        closes the slot that is being filled, and opens the next
+    stage_wait                          moves on to the oldest slot, and meets all other threads once it is full
 """
 
 from __future__ import annotations
