@@ -54,6 +54,18 @@ def test_tile_shapes(run, tile, instruction):
     assert instruction in remarks(matmul_kernel, a, b, c, *tile)
 
 
+def test_a_hint_asks_for_multiply_adds(run):
+    a, b, c, plain = (
+        integers(70, 40),
+        integers(40, 64),
+        poisoned(70, 64),
+        matmul_kernel.replace_hints(tensor_cores=False),
+    )
+    run(plain, (2, 1), a, b, c, 64, 64, 16)
+    np.testing.assert_array_equal(c, wide(a) @ wide(b))
+    assert "runs on" not in remarks(plain, a, b, c, 64, 64, 16)
+
+
 @pytest.mark.parametrize("size", [(1, 1, 1), (127, 127, 127), (1, 4097, 8), (4097, 8, 1), (8, 8, 4097), (130, 264, 0)])
 def test_ragged_sizes(run, size):
     m, n, k = size

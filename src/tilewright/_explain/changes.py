@@ -23,7 +23,7 @@ from tilewright._runtime.descriptions import ArrayDescription
 from tilewright._runtime.grids import GridLike
 
 #: Those that the compiler follows.
-_OWN_HINTS = ("num_stages", "num_warp_groups", "block_band", "persistent", "cluster")
+_OWN_HINTS = ("num_stages", "num_warp_groups", "block_band", "persistent", "cluster", "tensor_cores")
 #: Footprints come from samples, so those of equal work may differ by this much.
 _SAME_WITHIN = 0.02
 #: The search for better tiles ends after this many steps, or at one that gains less than this.

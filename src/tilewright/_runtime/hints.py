@@ -18,9 +18,10 @@ _ALLOWED = {
     "block_band": (range(1, 65), "an integer from 1 to 64"),
     "persistent": ((0, 1), "True or False"),
     "cluster": ((1, 2), "1 or 2"),
+    "tensor_cores": ((0, 1), "True or False"),
 }
 #: Values that ask for what happens anyway, and so need no variant of their own.
-_DEFAULTS = {"num_ctas": 1, "opt_level": 3, "persistent": 1, "cluster": 1}
+_DEFAULTS = {"num_ctas": 1, "opt_level": 3, "persistent": 1, "cluster": 1, "tensor_cores": 1}
 
 
 class ByTarget:
@@ -53,7 +54,7 @@ def check_hints(hints: Mapping[str, Hint]) -> None:
             raise TypeError(f"unknown hint `{name}`: the hints are {', '.join(_ALLOWED)}")
         allowed, words = _ALLOWED[name]
         for value in hint._values.values() if isinstance(hint, ByTarget) else [hint]:
-            is_integer = isinstance(value, Integral) and (name == "persistent" or not isinstance(value, bool))
+            is_integer = isinstance(value, Integral) and (allowed == (0, 1) or not isinstance(value, bool))
             if value is not None and not (is_integer and value in allowed):
                 raise (ValueError if is_integer else TypeError)(f"{name} must be {words}, not {value!r}")
 

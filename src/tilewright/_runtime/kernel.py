@@ -41,9 +41,10 @@ class kernel:
     that a hint meant for another GPU costs nothing. `num_stages` (1 to 8) sets how far loads run ahead of their use,
     and `num_warp_groups` (1 to 3) how many groups of 128 threads compute. Where loads run ahead of matrix products,
     `block_band` sets how many rows of the grid are run down together, `persistent=False` has the hardware start
-    each block, and `cluster=2` has pairs of blocks share the loads that they have in common.
+    each block, and `cluster=2` has pairs of blocks share the loads that they have in common. With
+    `tensor_cores=False`, a GPU does matrix products with plain multiply-adds.
 
-    Not in cuTile: `num_stages`, `num_warp_groups`, `block_band`, `persistent` and `cluster`.
+    Not in cuTile: `num_stages`, `num_warp_groups`, `block_band`, `persistent`, `cluster` and `tensor_cores`.
     """
 
     def __new__(cls, function: Callable[..., Any] | None = None, /, **hints: Hint) -> Any:
@@ -64,6 +65,7 @@ class kernel:
         block_band: Hint = None,
         persistent: Hint = None,
         cluster: Hint = None,
+        tensor_cores: Hint = None,
     ) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"`tw.kernel` decorates a Python function, not {function!r}; hints go by keyword")
@@ -80,6 +82,7 @@ class kernel:
             "block_band": block_band,
             "persistent": persistent,
             "cluster": cluster,
+            "tensor_cores": tensor_cores,
         }
         self._signature = inspect.signature(function, follow_wrapped=False).parameters
         self._specialisations: dict[Hashable, _Specialisation] = {}

@@ -27,6 +27,8 @@ def compile_program(function: Function, target: Target) -> Program:
 
 
 def plan_program(function: Function, target: Target) -> Plan:
+    if not function.hints.get("tensor_cores", True):
+        target = replace(target, matrix_units=())
     if not (products_of(function) and products_of(function := optimize(decompose(function)))):
         return make_plan(function, target)
     remarks = Remarks()
