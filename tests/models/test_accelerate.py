@@ -2,11 +2,13 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
 import transformers
 
+from tilewright import ops
 from tilewright.integrations._decoder import Decoder
 from tilewright.integrations.transformers import accelerate
 
@@ -63,6 +65,23 @@ def test_the_decoder_gives_the_same_tokens_twice(family, device):
     expected = stock.generate(tokens, max_new_tokens=8, do_sample=False)[:, 9:].T.tolist()
     decoder = Decoder(other, 2, 17)
     assert [list(decoder.generate(tokens)) for _ in range(2)] == [expected] * 2
+
+
+@each_device
+def test_each_step_draws_afresh_and_a_seed_repeats_them(device):
+    """With equal logits, the tokens are the random numbers themselves."""
+    _, model, tokens = models("mistral", device)
+    torch.nn.init.zeros_(model.lm_head.weight)
+    decoder = Decoder(model, 2, 17, partial(ops.sample, top_p=0.9))
+
+    def drawn(seed):
+        torch.manual_seed(seed)
+        return list(map(tuple, decoder.generate(tokens)))
+
+    assert len(set(first := drawn(1))) == 8 and drawn(2) != first and drawn(1) == first
+    torch.nn.init.constant_(model.lm_head.weight, torch.nan)
+    with pytest.raises(FloatingPointError, match="logits are not numbers"):
+        drawn(1)
 
 
 def test_a_mask_of_floats_is_added():

@@ -28,6 +28,22 @@ def test_greedy_text_is_the_stock_model_s():
     assert "63 more at" in result.stderr
 
 
+def test_sampled_text_follows_its_seed():
+    def text(seed):
+        options = "--max-new-tokens=4", "--device=cpu", "--temperature=3", "--top-k=40", "--top-p=0.9", f"--seed={seed}"
+        result = CliRunner().invoke(app, ["generate", NAME, "Once", "--no-chat", *options])
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    assert text(1) == text(1) != text(2)
+
+
+@pytest.mark.parametrize("option", ["--temperature=-1", "--temperature=nan", "--top-k=0", "--top-p=1.5", "--seed=-1"])
+def test_a_bad_option_is_refused_before_anything_is_loaded(tmp_path, option):
+    result = CliRunner().invoke(app, ["generate", str(tmp_path), "Hello", option])
+    assert result.exit_code == 2 and option.partition("=")[0] in result.stderr
+
+
 @pytest.mark.parametrize(("config", "message"), [(None, "cannot load"), ('{"model_type": "gpt2"}', "only llama")])
 def test_a_folder_that_holds_no_such_model_is_refused(tmp_path, config, message):
     if config:

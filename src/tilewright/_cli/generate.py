@@ -1,7 +1,9 @@
 """`tilewright generate`."""
 
+import math
 import time
 from enum import StrEnum
+from functools import partial
 from importlib.util import find_spec
 from typing import Annotated, Any
 
@@ -24,13 +26,24 @@ def generate(
     chat: Annotated[bool, typer.Option(help="Put the prompt in the model's chat template, if it has one.")] = True,
     device: Annotated[Device | None, typer.Option(show_default="cuda if PyTorch finds a GPU")] = None,
     dtype: Annotated[Dtype | None, typer.Option(show_default="bfloat16 on a GPU, float32 on the CPU")] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, help="Sample, from the logits divided by this.")] = None,
+    top_k: Annotated[int | None, typer.Option(min=1, max=4096, help="Sample, from this many likeliest tokens.")] = None,
+    top_p: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Sample, from the likeliest with this share.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="Makes sampling repeatable.")] = None,
 ) -> None:
-    """Stream text from a Llama, Mistral or Qwen model, and report its speed."""
+    """Stream text from a Llama, Mistral or Qwen model, and report its speed. By default each token is the likeliest."""
+    options = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    sampling: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if any(map(math.isnan, sampling.values())):
+        give_up("--temperature and --top-p must be numbers, not nan")
     if not (find_spec("torch") and find_spec("transformers")):
         give_up("generate needs PyTorch and Transformers: add Tilewright's extra `transformers`, and for a GPU `cuda`")
     import torch
 
-    from tilewright.integrations._decoder import Decoder
+    from tilewright import ops
+    from tilewright.integrations._decoder import Decoder, greedy
 
     if device == Device.cuda and not torch.cuda.is_available():
         give_up(f"--device is cuda, and PyTorch {torch.__version__} finds no GPU")
@@ -39,8 +52,14 @@ def generate(
     tokens = _encoded(tokenizer, prompt, chat)
     if (room := loaded.config.max_position_embeddings - len(tokens)) < 1:
         give_up(f"the prompt has {len(tokens)} tokens, and the model takes {loaded.config.max_position_embeddings}")
-    decoder = Decoder(loaded.to(place), 1, len(tokens) + min(max_new_tokens, room))
-    _stream(decoder, torch.tensor([tokens], device=place), tokenizer)
+    if seed is not None:  # `sample` draws from PyTorch's generator, which moves on at each replay of a graph
+        torch.manual_seed(seed)
+    choose = partial(ops.sample, **sampling) if sampling else greedy
+    decoder = Decoder(loaded.to(place), 1, len(tokens) + min(max_new_tokens, room), choose)
+    try:
+        _stream(decoder, torch.tensor([tokens], device=place), tokenizer)
+    except FloatingPointError as error:
+        give_up(f"{error}: try another --dtype")
 
 
 def _load(name: str, dtype: str) -> tuple[Any, Any]:

@@ -1,4 +1,7 @@
-"""Generation from the weights of a Llama-like model, with fused operators and on a GPU a CUDA graph."""
+"""Generation from the weights of a Llama-like model, with fused operators and on a GPU a CUDA graph.
+
+Each launch of a layer is a dependent one, which sets itself up while the one before it ends.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,9 +10,10 @@ import torch
 from torch import Tensor
 
 from tilewright import ops
+from tilewright.integrations._heads import rotate_and_cache
 from tilewright.integrations._layers import check_model
 
-#: From the logits of each sequence, its next token.
+#: From the logits of each sequence, its next token, or -1 if there is none. It must be fit for a CUDA graph.
 Choose = Callable[[Tensor], Tensor]
 
 
@@ -27,6 +31,7 @@ class Decoder:
         self.graph: torch.cuda.CUDAGraph | None = None
         self.layers = [_Layer(layer, batch, capacity) for layer in model.model.layers]
         scaling = {"max_position_embeddings": config.max_position_embeddings, **config.rope_parameters}
+        scaling.pop("partial_rotary_factor", None)  # these families rotate whole heads
         self.tables = ops.rope_tables(capacity, self.layers[0].attention.head_dim, like=like, scaling=scaling)
         # A graph reads and writes these two.
         self.tokens = like.new_zeros((batch, 1), dtype=torch.int64)
@@ -37,34 +42,34 @@ class Decoder:
         self.prefill(prompts)
         for _ in range(self.capacity - prompts.shape[1]):
             tokens = self.tokens[:, 0].tolist()
+            if min(tokens) < 0:
+                raise FloatingPointError(f"the model's logits are not numbers in {self.model.dtype}")
             self.step()  # a GPU works on while the caller looks at the tokens
             yield tokens
 
     @torch.no_grad()
     def prefill(self, prompts: Tensor) -> None:
-        self.tokens.copy_(self.choose(self.logits(prompts, None))[:, None])
-        self.lengths.fill_(prompts.shape[1])
+        self.lengths.zero_()
+        self._advance(prompts)
 
     @torch.no_grad()
     def step(self) -> None:
         if not self.tokens.is_cuda:
-            return self._advance()
+            return self._advance(self.tokens)
         if self.graph is None:
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-                self._advance()
+                self._advance(self.tokens)
             self.graph = graph
         self.graph.replay()
 
-    def logits(self, tokens: Tensor, lengths: Tensor | None) -> Any:
-        """After the last token. With no `lengths`, the tokens start their sequences."""
+    def _advance(self, tokens: Tensor) -> None:
+        """Several `tokens` must start their sequences."""
+        self.lengths += tokens.shape[1]
         x = self.model.model.embed_tokens(tokens)
         for layer in self.layers:
-            x = layer(x, self.tables, lengths)
-        return ops.linear(_normed(x[:, -1], self.model.model.norm), self.model.lm_head.weight)
-
-    def _advance(self) -> None:
-        self.tokens.copy_(self.choose(self.logits(self.tokens, self.lengths))[:, None])
-        self.lengths += 1
+            x = layer(x, self.tables, self.lengths, layer is self.layers[-1])
+        logits = ops.linear(_normed(x[:, 0], self.model.model.norm), self.model.lm_head.weight)
+        self.tokens.copy_(self.choose(logits)[:, None])
 
 
 class _Layer:
@@ -79,14 +84,17 @@ class _Layer:
         window = getattr(self.attention, "sliding_window", getattr(config, "sliding_window", None))
         self.options = {"causal": True, "softmax_scale": self.attention.scaling, "window_size": ((window or 0) - 1, 0)}
 
-    def __call__(self, x: Tensor, tables: tuple[Tensor, Tensor], lengths: Tensor | None) -> Any:
+    def __call__(self, x: Tensor, tables: tuple[Tensor, Tensor], lengths: Tensor, is_last: bool) -> Any:
         output, mlp = self.attention.o_proj, self.layer.mlp
-        q, k, v = self._projected(_normed(x, self.layer.input_layernorm), tables, lengths)
-        if lengths is None:
-            self.caches[0, :, : x.shape[1]], self.caches[1, :, : x.shape[1]] = k, v
-            mixed = ops.attention(q, k, v, **self.options)
+        joined = ops.linear(_normed(x, self.layer.input_layernorm), self.weight, self.bias)
+        q, k, v = joined.unflatten(-1, (-1, self.attention.head_dim)).split(self.heads, 2)
+        q = rotate_and_cache(q, k, v, self.attention, tables, lengths, self.caches)
+        if is_last:  # of the other tokens, only the keys and values matter
+            q, x = q[:, -1:], x[:, -1:]
+        if q.shape[1] == 1:
+            mixed = ops.attention_decode(q, *self.caches, cache_seqlens=lengths, **self.options)
         else:
-            mixed = ops.attention_decode(q, self.caches[0], self.caches[1], k, v, cache_seqlens=lengths, **self.options)
+            mixed = ops.attention(q, *self.caches[:, :, : q.shape[1]], **self.options)
         x = ops.linear(mixed.flatten(-2), output.weight, output.bias, residual=x)
         normed, gate, up = _normed(x, self.layer.post_attention_layernorm), mlp.gate_proj, mlp.up_proj
         if up.bias is None:
@@ -94,15 +102,6 @@ class _Layer:
         else:
             hidden = ops.silu_mul(ops.linear(normed, gate.weight, gate.bias), ops.linear(normed, up.weight, up.bias))
         return ops.linear(hidden, mlp.down_proj.weight, mlp.down_proj.bias, residual=x)
-
-    def _projected(self, x: Tensor, tables: tuple[Tensor, Tensor], lengths: Tensor | None) -> tuple[Tensor, ...]:
-        joined = ops.linear(x, self.weight, self.bias).unflatten(-1, (-1, self.attention.head_dim))
-        q, k, v = joined.split(self.heads, 2)
-        offset = 0 if lengths is None else lengths
-        if hasattr(self.attention, "q_norm"):
-            q, k = _normed(q, self.attention.q_norm), _normed(k, self.attention.k_norm)
-            return ops.rope(q, *tables, offset=offset), ops.rope(k, *tables, offset=offset), v
-        return *ops.rope(joined[:, :, : -self.heads[2]], *tables, offset=offset).split(self.heads[:2], 2), v
 
 
 def _normed(x: Tensor, norm: Any) -> Any:
