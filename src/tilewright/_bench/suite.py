@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 import tilewright as tw
-from tilewright._bench import generations, overheads, workloads
+from tilewright._bench import generations, ladder, model, overheads, workloads
 from tilewright._bench.contests import contest, variation_contest
 from tilewright._bench.operators import races
 from tilewright._bench.results import Bar, Row
@@ -113,6 +113,8 @@ GROUPS = {
     "launch": _launch,
     "compile": _compile,
     **races.groups(),
+    "model": model.rows,
+    "ladder": ladder.rows,
 }
 
 

@@ -93,6 +93,25 @@ def race_on_cpu(contenders: Contenders, rounds: int = 15) -> dict[str, Figure]:
     return slow | (interleave(samplers, rounds) if samplers else {})
 
 
+def race_to_the_end(contenders: Mapping[str, tuple[Call, Call]], device: str, rounds: int = 10) -> dict[str, Figure]:
+    """Microseconds by the host's clock, for work of many milliseconds. The first call of each pair, which is not timed,
+    makes ready for the second."""
+
+    def finish(call: Call) -> None:
+        call()
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    def sample(prepare: Call, work: Call) -> float:
+        time.sleep(_REST_SECONDS)
+        finish(prepare)
+        return _seconds(partial(finish, work)) * 1e6
+
+    samplers = {name: partial(sample, *calls) for name, calls in contenders.items()}
+    interleave(samplers, 1)
+    return interleave(samplers, rounds)
+
+
 def _seconds(call: Call) -> float:
     start = time.perf_counter()
     call()

@@ -50,6 +50,8 @@ class Group(StrEnum):
     recurrent = "recurrent"
     recurrent_decode = "recurrent_decode"
     convolution = "convolution"
+    model = "model"
+    ladder = "ladder"
 
 
 class Device(StrEnum):

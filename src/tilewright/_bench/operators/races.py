@@ -55,7 +55,7 @@ def contest(entry: Entry, workload: Workload, device: str) -> Row:
         sets = [arguments, *(copied(arguments, strided_copy) for _ in range(count - 1))]
         contenders = {"ours": [_call(entry.function, each, case) for each in sets]}
         contenders |= {"peer": [_call(peer, each, case) for each in sets]} if peer else {}
-        contenders |= _copies(size, count, make) if workload.peer == COPY else {}
+        contenders |= copies(size, count, make) if workload.peer == COPY else {}
         times = race(contenders) if device == "cuda" else race_on_cpu(contenders)
     flops = None if workload.peer == COPY else entry.flops
     amount = flops(arguments, bool(case.gradients)) / 1e6 if flops else size / 1e3
@@ -92,7 +92,7 @@ def _call(callee: Callee, arguments: Arguments, case: Case) -> Call:
     return partial(torch.autograd.grad, results, list(leaves.values()), gradients, retain_graph=True)
 
 
-def _copies(size: int, count: int, make: Maker) -> dict[str, list[Call]]:
+def copies(size: int, count: int, make: Maker) -> dict[str, list[Call]]:
     """Each reads half of the bytes, and writes the other half. In a graph on an H100 the driver's copy is sometimes a
     fifth slower than usual, so a kernel races too, and the faster one counts."""
     pairs = [(x := make(math.ceil(size / 32) * 8, dtype=torch.bfloat16), torch.empty_like(x)) for _ in range(count)]
