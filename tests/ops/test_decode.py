@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch._inductor.config
 
 from tilewright import ops
 from tilewright._bench.operators.decode import ENTRIES, decode_case
@@ -96,6 +97,20 @@ def test_a_cache_that_is_only_read_stays_good_for_autograd():
     ops.attention_decode(torch.ones(2, 1, 2, 8), cache.detach(), cache.detach())
     cache.sum().backward()
     assert torch.equal(exponents.grad, cache)
+
+
+@natively
+@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
+@torch._inductor.config.patch({"fx_graph_cache": False, "cpp.vec_isa_ok": False})
+def test_inductor_appends_to_two_views_of_one_cache_with_dynamic_shapes(device):
+    def step(both, **others):
+        return ops.attention_decode(k_cache=both[0], v_cache=both[1], **others)
+
+    arguments = arguments_for(device, [700, 0, 15, 64])
+    arguments["both"] = torch.stack([arguments.pop("k_cache"), arguments.pop("v_cache")])
+    expected = copied(arguments, torch.clone)
+    assert torch.equal(torch.compile(step, fullgraph=True, dynamic=True)(**arguments), step(**expected))
+    assert torch.equal(arguments["both"], expected["both"])
 
 
 @pytest.mark.gpu

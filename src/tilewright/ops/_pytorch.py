@@ -45,7 +45,7 @@ class Registration:
             mutates_args=operator.mutates,
             schema=_schema(operator),
         )
-        self.definition.register_fake(lambda *args: next(operator.steps(*self._with_functions(args))))
+        self.definition.register_fake(self._fake)
         self.overload = getattr(torch.ops.tilewright, operator.name).default
 
     def call(self, args: Sequence[Any]) -> Any:
@@ -101,6 +101,11 @@ class Registration:
 
         self.definition.register_autograd(gradients, setup_context=setup_context)
 
+    def _fake(self, *args: Any) -> Any:
+        if self.operator.mutates:
+            _keep_offsets_of_views()
+        return next(self.operator.steps(*self._with_functions(args)))
+
     def _with_functions(self, args: Sequence[Any]) -> Sequence[Any]:
         return _replaced(args, self.functions, function_of)
 
@@ -150,6 +155,20 @@ def _is_watched(args: Sequence[Any]) -> bool:
 
 def _replaced(args: Sequence[Any], positions: Sequence[int], convert: Callable[[Any], Any]) -> Sequence[Any]:
     return [convert(arg) if i in positions and arg is not None else arg for i, arg in enumerate(args)]
+
+
+def _keep_offsets_of_views() -> None:
+    """Inductor 2.13 has no rule for a symbolic storage offset, and takes it for zero: a write to `cache[1]` would land
+    in `cache[0]`. This gives it the rule that it has for strides. It runs the fake operators before it needs that."""
+    lowering, op = sys.modules.get("torch._inductor.lowering"), torch.ops.aten.sym_storage_offset.default
+    if lowering and (op not in lowering.lowerings or op in lowering.fallbacks):
+        lowering.fallbacks.discard(op)
+
+        def traced_offset(tensor: Any) -> Any:
+            offset = lowering.V.graph.current_node.meta["val"]
+            return offset.node.expr if isinstance(offset, torch.SymInt) else offset
+
+        lowering.register_lowering(op)(traced_offset)
 
 
 @untraced
