@@ -62,7 +62,7 @@ def _conflicts(op):
     return sum(one[:2] == other[:2] and one != other for one, other in pairwise(banks))
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", [*EXAMPLES, "transposed weights"])
 def test_their_loops_have_no_bank_conflicts(example, monkeypatch):
     class Planned(Exception):
         pass
@@ -71,7 +71,7 @@ def test_their_loops_have_no_bank_conflicts(example, monkeypatch):
         raise Planned(plan)
 
     monkeypatch.setattr(source, "emit_kernel", stop)
-    kernel, arguments = EXAMPLES[example]
+    kernel, arguments = EXAMPLES.get(example, (matmul.matmul_kernel, (A, A.copy().T, A.copy(), 128, 256, 64)))
     with pytest.raises(Planned) as planned:
         tw.compile(kernel.replace_hints(num_stages=2), arguments, target="emulate:gfx942")
     accesses = [op for op in planned.value.args[0].consumer.body.walk() if op.kind in ("from_shared", "deposit")]

@@ -54,7 +54,7 @@ def choose_threads(function: Function, target: Target) -> int:
 def choose_instructions(function: Function, threads: int, target: Target, remarks: Remarks) -> dict[Op, MatrixChoice]:
     by_rows = _works_by_rows(function, target)
     choices = {op: choose_instruction(op, threads, target, remarks, by_rows) for op in products_of(function)}
-    choices = interleave(choices, function)
+    choices = interleave(choices, function, are_chained=by_rows)
     on_units = {op: choice for op, choice in choices.items() if choice.b}
     if target.has_roles or not on_units:
         return choices

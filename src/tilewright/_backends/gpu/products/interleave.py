@@ -2,7 +2,7 @@
 
 An instruction gives each lane one column of B. If `n` instructions take every `n`th column, and not a block of them
 each, then a lane has `n` neighbouring columns. Where B lies along N, it reads those as one and sorts them in its
-registers. Its part of the accumulator has longer runs too: they are stored as vectors, or are a next product's operand.
+registers. Its part of the accumulator has longer runs too: long enough to be the next product's operand.
 """
 
 import math
@@ -18,18 +18,20 @@ from tilewright._passes.axes import links
 _READ_BYTES = 8
 
 
-def interleave(choices: dict[Op, MatrixChoice], function: Function) -> dict[Op, MatrixChoice]:
+def interleave(choices: dict[Op, MatrixChoice], function: Function, are_chained: bool) -> dict[Op, MatrixChoice]:
+    """Products `are_chained` if the result of one leads to the left operand of another."""
     if not any(choice.unit and choice.unit.interleaves for choice in choices.values()):
         return choices
     accesses = Accesses(function)
-    return {op: _interleaved(op, choice, accesses) for op, choice in choices.items()}
+    return {op: _interleaved(op, choice, accesses, are_chained) for op, choice in choices.items()}
 
 
-def _interleaved(op: Op, choice: MatrixChoice, accesses: Accesses) -> MatrixChoice:
+def _interleaved(op: Op, choice: MatrixChoice, accesses: Accesses, are_chained: bool) -> MatrixChoice:
     if not (choice.unit and choice.unit.interleaves and choice.a and choice.b):
         return choice
     (a, b, _), itemsize = op.operands, op.operands[0].dtype.itemsize
-    across, as_operand = _READ_BYTES // itemsize, max(choice.a.run(1) // choice.unit.acc.run(1), 1)
+    across = _READ_BYTES // itemsize
+    as_operand = max(choice.a.run(1) // choice.unit.acc.run(1), 1) if are_chained else 1
     rows = math.gcd(choice.a.collapse([1]).count, across if _lies_along(a, 0, accesses) else 1)
     columns = math.gcd(choice.b.collapse([0]).count, across if _lies_along(b, 1, accesses) else as_operand)
     return replace(
