@@ -16,7 +16,7 @@ from tilewright._analysis.profiles import named_profile
 TARGETS = ["emulate:sm_86", pytest.param("sm_86", marks=pytest.mark.gpu)]
 on_sm_86 = pytest.mark.parametrize("target", TARGETS, indirect=True)
 #: No step, fewer than the ring has slots, and enough to go round it.
-STEPS = (0, 1, 2, 9)
+STEPS = (0, 1, 2, 8, 9)
 
 
 def said(target, kernel, *arguments):
@@ -74,6 +74,16 @@ def paged(a, b, c, table, steps):
     tw.store(c, (0, 0), acc)
 
 
+@tw.kernel
+def resumed(a, b, c, table, steps):
+    acc, middle = tw.zeros((32, 32), tw.float32), 2 * (steps % 4)
+    for k in range(1, middle):
+        acc = multiply(a, b, tw.load(table, (k, 0), ()), acc)
+    for k in range(middle, steps):
+        acc = multiply(a, b, tw.load(table, (k, 0), ()), acc)
+    tw.store(c, (0, 0), acc)
+
+
 NEXT = np.int32([(7 * k + 5) % 20 for k in range(20)])
 
 
@@ -87,6 +97,7 @@ WALKS = {
     linked: lambda n: [(k, k) for k in chain(n)],
     sparse: lambda n: [(k, k) for k in range(n) if NEXT[k] % 3],
     gathered: lambda n: [(k, NEXT[k]) for k in range(n)],
+    resumed: lambda n: [(NEXT[k], NEXT[k]) for k in (*range(1, 2 * (n % 4)), *range(2 * (n % 4), n))],
     paged: lambda n: [(k, NEXT[k]) for k in range(n)],
 }
 

@@ -24,10 +24,12 @@ class Lookahead:
     waits for them.
     """
 
-    def __init__(self, rewriter: Rewriter, loop: Op, loads: list[Op], accesses: Accesses) -> None:
+    def __init__(self, rewriter: Rewriter, loop: Op, loads: list[Op], bounds: list[Value], accesses: Accesses) -> None:
+        """`bounds` are the start, stop and step of a `for`, whose sequel they may take in."""
         found = foresee(loop, loads, accesses)
         assert found
         self.rewriter, self.build, self.loop, self.loads, self.ops = rewriter, rewriter.builder, loop, loads, found.ops
+        self.bounds = bounds
         variables = [carried(loop)[number] for number in found.variables]
         conditions = loop.operands[:1] if loop.kind == "while" else []
         #: The state is a `while`'s condition and the variables, followed by the indices.
@@ -76,7 +78,7 @@ class Lookahead:
             copier.renamed.update(zip(self.args[1:], self.state[1:], strict=False))
             return self.state[0], copier
         copier.renamed.update(zip(self.args, self.state, strict=False))
-        start, stop, stride = copier.read(self.loop.operands[:3])
+        start, stop, stride = self.bounds
         counter, zero = step.counter or start, build.constant(0, stride.dtype)
         further = build.map("mul", build.cast(step.distance, stride.dtype), stride)
         copier.renamed[self.loop.blocks[0].args[0]] = build.map("add", counter, further)
@@ -88,9 +90,8 @@ class Lookahead:
             left = build.map("floordiv", left, stride_bits)
         going = build.map("ge", left, distance)
         if not step.counter:
-            going = build.map(
-                "and", going, build.map("and", build.map("lt", start, stop), build.map("gt", stride, zero))
-            )
+            has_steps = build.map("and", build.map("lt", start, stop), build.map("gt", stride, zero))
+            going = build.map("and", going, has_steps)
         return going, copier
 
     def repeat(

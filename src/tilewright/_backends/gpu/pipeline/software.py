@@ -18,6 +18,7 @@ from tilewright._backends.gpu.memory.prefetch import FIRST_STEPS
 from tilewright._backends.gpu.pipeline.foresight import foresee, reads_in
 from tilewright._backends.gpu.pipeline.lookahead import Lookahead, Step
 from tilewright._backends.gpu.pipeline.roles import join_parts, operand_loads
+from tilewright._backends.gpu.pipeline.sequels import find_sequels
 from tilewright._backends.gpu.pipeline.stages import Pipeline, plan_stages, sink_loads
 from tilewright._backends.gpu.placed import swizzled
 from tilewright._backends.gpu.products.matrix import MatrixChoice
@@ -49,17 +50,20 @@ def pipeline_loops(
         if inside.isdisjoint(loops) and any(choices[op].is_heavy for op in inside & choices.keys()):
             loops += [loop] * _mark_streams(loop, operands, streamed, accesses, remarks)
     join_parts(function, remarks)
-    pipelines = {}
-    for index, loop in enumerate(reversed(loops)):
+    for loop in loops:
         sink_loads(loop)
-        pipelines[loop] = pipeline = plan_stages(loop, index, room_bytes, accesses, target)
+    pipelines = {loop: plan_stages(loop, index, room_bytes, accesses, target) for index, loop in enumerate(loops[::-1])}
+    sequels = find_sequels(function, pipelines)
+    for first, second in sequels.items():
+        pipelines[second].index = pipelines[first].index
+    for pipeline in pipelines.values():
         for load in (load for stage in pipeline.stages for load in stage):
             load.attrs["pipeline"] = pipeline
             if pipeline.slots > 1:
                 remarks.taken(load, f"{load.kind} runs ahead in a software pipeline of {pipeline.slots} slots")
             else:
                 remarks.declined(load, f"{load.kind} cannot run ahead: shared memory has room for only one slot")
-    return _Pipeliner(pipelines, accesses, threads, target).run(function) if pipelines else function
+    return _Pipeliner(pipelines, sequels, accesses, threads, target).run(function) if pipelines else function
 
 
 def _mark_streams(loop: Op, operands: set[Op], streamed: str, accesses: Accesses, remarks: Remarks) -> bool:
@@ -85,9 +89,14 @@ def _mark_streams(loop: Op, operands: set[Op], streamed: str, accesses: Accesses
 
 
 class _Pipeliner(Rewriter):
-    def __init__(self, pipelines: dict[Op, Pipeline], accesses: Accesses, threads: int, target: Target) -> None:
+    def __init__(
+        self, pipelines: dict[Op, Pipeline], sequels: dict[Op, Op], accesses: Accesses, threads: int, target: Target
+    ) -> None:
         super().__init__()
-        self.pipelines, self.accesses, self.threads, self.target = pipelines, accesses, threads, target
+        self.pipelines, self.sequels = pipelines, sequels
+        self.accesses, self.threads, self.target = accesses, threads, target
+        #: What fills each ring that is open, by its index.
+        self.aheads: dict[int, list[Lookahead]] = {}
         #: Printed when the stage's work is done.
         self.deposits: list[Callable[[], object]] = []
 
@@ -95,9 +104,7 @@ class _Pipeliner(Rewriter):
         if not (pipeline := self.pipelines.get(op)):
             return super().rewrite(op, operands)
         build, (old,) = self.builder, op.blocks
-        build.op("pipeline_open", pipeline=pipeline)
-        aheads = [Lookahead(self, op, stage, self.accesses) for stage in pipeline.stages]
-        self.first_stages(pipeline, aheads)
+        aheads = self.aheads.get(pipeline.index) or self.open(op, pipeline, operands[:3])
         operands = operands + _states(aheads)
         with build.inside(Block([Value(x.type, name=x.name) for x in [*old.args, *_states(aheads)]])) as body:
             _restore(aheads, body.args[len(old.args) :])
@@ -105,8 +112,20 @@ class _Pipeliner(Rewriter):
             body.yields = self.step(op, pipeline, aheads, body.args[0] if op.kind == "for" else None) + _states(aheads)
         build.location = op.location
         results = build.op(op.kind, operands, [x.type for x in [*op.results, *_states(aheads)]], [body]).results
-        build.op("pipeline_close", pipeline=pipeline)
+        _restore(aheads, results[len(op.results) :])
+        if op not in self.sequels:
+            build.op("pipeline_close", pipeline=pipeline)
         return results[: len(op.results)]
+
+    def open(self, loop: Op, pipeline: Pipeline, bounds: list[Value]) -> list[Lookahead]:
+        build = self.builder
+        if sequel := self.sequels.get(loop):  # either loop may have no steps
+            (start, middle, step), stop = bounds, self.renamed[sequel.operands[1]]
+            bounds = [build.map("min", start, middle), build.map("max", middle, stop), step]
+        build.op("pipeline_open", pipeline=pipeline)
+        self.aheads[pipeline.index] = [Lookahead(self, loop, stage, bounds, self.accesses) for stage in pipeline.stages]
+        self.first_stages(pipeline, self.aheads[pipeline.index])
+        return self.aheads[pipeline.index]
 
     def first_stages(self, pipeline: Pipeline, aheads: list[Lookahead]) -> None:
         build, (steps, rest) = self.builder, divmod(pipeline.slots - 1, len(aheads))
@@ -119,11 +138,10 @@ class _Pipeliner(Rewriter):
             fill(aheads, build.constant(0, int32))
         elif steps:
             operands = [*(build.constant(bound, int32) for bound in (0, steps, 1)), *_states(aheads)]
-            with build.inside(
-                Block([Value(operands[0].type, name=FIRST_STEPS), *(Value(x.type) for x in operands[3:])])
-            ) as body:
+            counter = Value(operands[0].type, name=FIRST_STEPS)
+            with build.inside(Block([counter, *(Value(x.type) for x in operands[3:])])) as body:
                 _restore(aheads, body.args[1:])
-                fill(aheads, body.args[0])
+                fill(aheads, counter)
                 body.yields = _states(aheads)
             _restore(aheads, build.op("for", operands, [x.type for x in body.yields], [body]).results)
         fill(aheads[:rest], build.constant(steps, int32))

@@ -19,6 +19,7 @@ _ENOUGH_BYTES, _FEWEST_SLOTS, _MOST_SLOTS = 48 << 10, 3, 6
 
 @dataclass(eq=False)
 class Pipeline:
+    #: That of its ring, which a loop shares with its sequel.
     index: int
     slots: int
     slot_bytes: int

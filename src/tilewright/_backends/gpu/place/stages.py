@@ -15,7 +15,7 @@ def open_or_close(placer: Placer, op: Op) -> Sequence[Value]:
     if op.kind == "pipeline_open":
         ring = placer.reserve(pipeline.size_bytes)
     else:
-        ring = next(other.operands[0] for other in placer.build.block.ops if other.attrs.get("pipeline") is pipeline)
+        ring = next(other.operands[0] for other in reversed(placer.build.block.ops) if other.kind == "pipeline_open")
     return placer.build.op(op.kind, [ring], pipeline=pipeline).results
 
 
