@@ -66,7 +66,7 @@ def merge(shares: Shares, out: Array, lse: Array, SLOTS: Int, HEADS: Int, D: Int
     tw.grid_dependency_control_launch_dependents()
     tw.grid_dependency_control_wait()
     (token, i), by_worker = divmod(tw.bid(0), tw.cdiv(out.shape[2], HEADS)), shares.workers < shares.sequences
-    batch = tw.where(by_worker, shares.mark(1, tw.bid(1)), tw.bid(1))
+    batch = shares.mark(1, tw.bid(1)) if by_worker else tw.bid(1)  # a branch, since each read delays the next
     first, last = shares.mark(0, batch - 1) // shares.mark(2, 0), (shares.mark(0, batch) - 1) // shares.mark(2, 0)
     if batch >= shares.sequences or first == last or (by_worker and last != tw.bid(1)):
         return
