@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from tilewright import ops
+from tilewright._bench.operators import TABLE
 
 natively = pytest.mark.parametrize("target", ["cpu", pytest.param("sm_90", marks=pytest.mark.gpu)], indirect=True)
 
@@ -50,6 +51,15 @@ def test_each_row_of_a_large_vocabulary_has_its_own_options(device):
     temperature[:200], top_p[200:400] = 0, 0.7
     drawn = ops.sample(logits, temperature=temperature, top_p=top_p, seed=1)
     assert [set(part.tolist()) for part in drawn.split(200)] == [{9000}, {5, 9000}, set(tokens), {-1}]
+
+
+@natively
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mhc_loses_no_bits_of_its_weight_to_narrow_streams(device, dtype):
+    residual, weight, scale, bias = (torch.randn(x, device=device) for x in [(70, 4, 72), (24, 288), 3, 24])
+    arrays = residual.to(dtype), weight / 17, scale, bias
+    expected = TABLE["mhc_pre"].reference(*(x.double() for x in arrays))
+    assert_close(ops.mhc_pre(*arrays)[:2], expected[:2], check_dtype=False, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(("length", "dtype"), [(1, np.complex64), (4096, np.complex128)])

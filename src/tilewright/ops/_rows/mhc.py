@@ -42,7 +42,7 @@ def mhc_pre(
     | `comb` | [..., n, n] | The softmax of the third, plus `eps`; its columns and rows then sum to 1 by turns |
     | The input | [..., C] | The sum of the streams, weighted by the sigmoid of the first plus `eps` |
 
-    `post` and `comb` are float32, or float64 if `residual` is. With 16 bits, `weight` is rounded to `tfloat32`.
+    `post` and `comb` are float32, or float64 if `residual` is.
     """
     post, comb, out = _mhc_pre(residual, weight, scale, bias, rms_eps, eps, sinkhorn_iters)
     return post, comb, out
@@ -94,14 +94,27 @@ def _mhc_pre(
 @tw.kernel
 def projection_kernel(x: Array, weight: Array, products: Array, squares: Array, COLUMNS: Int) -> None:
     i, split, wide = tw.bid(0), tw.bid(1), products.dtype
-    factors = tw.tfloat32 if x.dtype.bitwidth == 16 else wide
     acc, square = tw.zeros((_TOKENS, COLUMNS), wide), tw.zeros((_TOKENS,), wide)
     for k in range(split, tw.cdiv(x.shape[1], _DEPTH).astype(tw.int32), tw.num_blocks(1)):
-        tile = tw.load(x, (i, k), (_TOKENS, _DEPTH)).astype(wide)
-        acc = tw.mma(tile.astype(factors), tw.load(weight, (0, k), (COLUMNS, _DEPTH)).astype(factors).T, acc)
-        square += tw.sum(tile * tile, 1)
+        tile = tw.load(x, (i, k), (_TOKENS, _DEPTH))
+        weights = tw.load(weight, (0, k), (COLUMNS, _DEPTH)).astype(wide).T
+        acc += _precise_product(tile, weights) if x.dtype.bitwidth == 16 else tile.astype(wide) @ weights
+        square += tw.sum(tile.astype(wide) * tile.astype(wide), 1)
     tw.store(products, (i, split, 0), acc[:, None])
     tw.store(squares, (i, split), square[:, None])
+
+
+def _precise_product(tile: Tile, weights: Tile) -> Tile:
+    """Of a 16-bit tile and float32 weights. Those are a sum of narrow parts, which tensor cores can multiply."""
+    narrow, count = (tw.bfloat16, 3) if tile.dtype == tw.bfloat16 else (tw.tfloat32, 2)
+    parts: Any = ()
+    for _ in tw.static_iter(range(count)):
+        parts += (weights.astype(narrow),)
+        weights -= parts[-1].astype(tw.float32)
+    sums = tw.zeros((tile.shape[0], weights.shape[1]), tw.float32)
+    for part in parts[::-1]:
+        sums = tw.mma(tile.astype(narrow), part, sums)
+    return sums
 
 
 @tw.kernel
