@@ -65,17 +65,29 @@ def test_explain_and_compile_take_the_models_pick(cache):
 
 
 def test_a_configuration_that_does_not_fit_is_skipped_unless_it_is_forced():
-    """T31. This device has 99 KiB of shared memory, and a stage takes 32."""
+    """T31. This device has 227 KiB of shared memory, and a stage takes 48."""
 
     def explain(stages):
-        tuned = tw.autotune(matmul, BM=128, BN=128, BK=64, num_stages=stages)
-        return tw.explain(tuned, tiles, MATRICES, device="rtx4090")
+        tuned = tw.autotune(matmul, BM=128, BN=256, BK=64, num_stages=stages)
+        return tw.explain(tuned, tiles, MATRICES, device="h100")
 
     plain = matmul.replace_hints(num_stages=2)
-    assert explain([5, 2]).time_us <= tw.explain(plain, tiles, (*MATRICES, 128, 128, 64), device="rtx4090").time_us
+    assert explain([5, 2]).time_us <= tw.explain(plain, tiles, (*MATRICES, 128, 256, 64), device="h100").time_us
     for stages in (5, [5, 6]):
-        with pytest.raises(tw.TileError, match=r"needs 1\d{5} bytes of shared memory for num_stages=5 .* has 101376"):
+        with pytest.raises(tw.TileError, match=r"needs 2\d{5} bytes of shared memory for num_stages=5 .* has 232448"):
             explain(stages)
+
+
+def test_a_smaller_card_takes_fewer_stages_and_says_why():
+    """T31. This target has 99 KiB of shared memory, and a stage takes 32."""
+
+    def remarks(stages):
+        compiled = tw.compile(matmul.replace_hints(num_stages=stages), (*MATRICES, 128, 128, 64), target="sm_89")
+        return "\n".join(map(str, compiled.remarks))
+
+    assert "software pipeline of 3 slots" in remarks(5)
+    assert "num_stages=5 needs 163840 bytes of shared memory, and sm_89 has 101376" in remarks(5)
+    assert "num_stages" not in remarks(3)
 
 
 def test_a_large_space_is_searched_with_few_prices(model):

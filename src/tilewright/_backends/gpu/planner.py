@@ -71,7 +71,8 @@ def make_plan(function: Function, target: Target) -> Plan:
     if stages != 1 and loads_only_operands(function, choose_instructions(function, threads, target, Remarks())):
         del economies[0]
     if not target.has_roles and has_ops(function, "mma"):
-        return _with_pipelines(attempt, economies, threads, target)
+        # One group alone leaves the multiprocessor idle at each barrier, so two blocks share it if they can.
+        return _with_pipelines(attempt, economies, threads <= target.group_threads and not stages, target)
     for economy in economies:
         plan = attempt(economy)
         if plan.fits:
@@ -87,11 +88,10 @@ def make_plan(function: Function, target: Target) -> Plan:
     return plan
 
 
-def _with_pipelines(attempt: Callable[[Economy], Plan], economies: list[Economy], threads: int, target: Target) -> Plan:
+def _with_pipelines(attempt: Callable[[Economy], Plan], economies: list[Economy], paired: bool, target: Target) -> Plan:
     """The first plan that fits and whose loads all overlap other work, or else the first that fits."""
     reserved, fitting = target.reserved_shared_bytes, list[Plan]()
-    # One group alone leaves the multiprocessor idle at each barrier, so two blocks share it if they can.
-    half = [(target.shared_bytes + reserved) // 2 - reserved] * (threads <= target.group_threads)
+    half = [(target.shared_bytes + reserved) // 2 - reserved] * paired
     for economy in economies:
         if fitting and not (economy.streamed == "operands" and economy.stages_stores):
             break

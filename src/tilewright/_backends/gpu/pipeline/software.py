@@ -56,7 +56,11 @@ def pipeline_loops(
     sequels = find_sequels(function, pipelines)
     for first, second in sequels.items():
         pipelines[second].index = pipelines[first].index
-    for pipeline in pipelines.values():
+    hinted = function.hints.get("num_stages", 0) if target.copies_asynchronously else 0
+    for loop, pipeline in pipelines.items():
+        if pipeline.slots < (wanted := hinted * len(pipeline.stages)):
+            needs = f"num_stages={hinted} needs {wanted * pipeline.slot_bytes} bytes of shared memory"
+            remarks.declined(loop, f"{needs}, and {target.name} has {target.shared_bytes} for everything")
         for load in (load for stage in pipeline.stages for load in stage):
             load.attrs["pipeline"] = pipeline
             if pipeline.slots > 1:
