@@ -32,7 +32,9 @@ def test_large_launches_come_near_the_peaks_of_each_device(device):
     )
     assert add.limit == "dram"
     assert 0.9 < add.time_us / (3 * 2**30 / profile.dram_copy_gb_per_s / 1e3) < 1.2
-    assert 0.97 < product.time_us / (2 * 8192**3 / profile.sustained_tflops["bfloat16"] / 1e6) < 2.5
+    # A B200's peak needs tcgen05, which its target does not use.
+    least, most = (2, 5) if profile.target == "sm_100" else (0.97, 2.5)
+    assert least < product.time_us / (2 * 8192**3 / profile.sustained_tflops["bfloat16"] / 1e6) < most
 
 
 def test_each_regime_has_its_limit():

@@ -125,14 +125,15 @@ def test_a_race_times_graph_replays_per_call(monkeypatch):
             done.extend(self)
 
     @contextmanager
-    def capture(graph):
+    def capture(graph, stream):
         start = len(done)
         yield
         graph[:], done[start:] = done[start:], []
         captured.append(graph)
 
     monkeypatch.setattr(timing, "_REST_SECONDS", 0)
-    for name, mock in {"Event": Event, "CUDAGraph": Graph, "graph": capture}.items():
+    mocks = {"Event": Event, "CUDAGraph": Graph, "graph": capture, "current_stream": int, "default_stream": int}
+    for name, mock in mocks.items():
         monkeypatch.setattr(torch.cuda, name, mock)
     durations = {"fast": [90, 100, 110], "slow": [400]}
     figures = timing.race({name: [partial(done.append, us) for us in durations[name]] for name in durations}, rounds=3)

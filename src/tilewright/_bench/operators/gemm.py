@@ -222,6 +222,7 @@ ENTRIES = [
                 trans_b=True,
             ),
         ],
+        flops=_flops(lambda a, b, trans_b=False, **_: a.numel() * b.shape[not trans_b]),
         work=_WORK,
     ),
     Entry(
