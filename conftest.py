@@ -4,10 +4,25 @@ from functools import cache
 
 import pytest
 
+from tilewright._runtime import build
 from tilewright._runtime.targets import target_status
 
 #: What a test that is marked `gpu` needs, if it has no target.
 GPU_TARGET = "sm_90"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build-for", help="also builds each kernel for these targets, with commas between them")
+
+
+def pytest_configure(config):
+    if names := config.getoption("build_for"):
+        compile_for = build.compile_in_time
+
+        def compile_for_all(function, target):
+            return [compile_for(function, name) for name in (target, *names.split(","))][0]
+
+        build.compile_in_time = compile_for_all
 
 
 def pytest_collection_modifyitems(items):
