@@ -1,5 +1,6 @@
 """The benchmark of the operators, with their small cases as workloads."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -45,6 +46,13 @@ def test_more_than_twice_the_peer_s_error_misses_the_bar():
     rough = replace(SOFTMAX, function=lambda x: ops.softmax(x) * (1 + 3e-6))
     row = races.contest(rough, Workload("", CASE, PYTORCH), "cpu")
     assert row.status == "missed" and "and the peer's" in row.shortfall
+
+
+def test_random_draws_are_not_judged_by_their_distance_from_the_reference_s():
+    draws = replace(SOFTMAX, function=lambda x: x + 9, reference=lambda x: x)
+    case, nearer = replace(CASE, gradients=(), tolerance=math.inf), Peer("", lambda arguments: lambda x: x + 1)
+    row = races.contest(draws, Workload("", case, nearer), "cpu")
+    assert (row.status, row.error) == ("met", None)
 
 
 def test_rows_have_distinct_names():

@@ -64,7 +64,7 @@ def contest(entry: Entry, workload: Workload, device: str) -> Row:
     return Row("", "", unit, ours, workload.peer.name, theirs, bar, error, shortfall)
 
 
-def _check(entry: Entry, case: Case, arguments: Arguments, peer: Callee | None) -> tuple[float, str | None]:
+def _check(entry: Entry, case: Case, arguments: Arguments, peer: Callee | None) -> tuple[float | None, str | None]:
     """Our largest error, and what is wrong with it beside the peer's."""
     expected = outcome(entry.reference, copied(arguments, in_float64), case)
     found = {"our": entry.function} | ({"the peer's": peer} if peer else {})
@@ -74,6 +74,8 @@ def _check(entry: Entry, case: Case, arguments: Arguments, peer: Callee | None) 
         for name, error in measured.items():
             if not error <= allowed * entry.tolerance(case):
                 raise WrongResultError(f"{whose} {name} has the relative error {error:.3g}")
+    if entry.tolerance(case) == math.inf:  # random draws
+        return None, None
     worse = [
         f"{name} has the error {error:.3g}, and the peer's {theirs[name]:.3g}"
         for theirs in others
