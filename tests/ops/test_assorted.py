@@ -94,6 +94,7 @@ X = np.ones((2, 3, 6), np.float32)
         ("`dilation`", lambda: ops.engram(X, X, X, *X[0], X[0], dilation=0)),
         ("power of two", lambda: ops.fft(X.astype(np.complex64))),
         ("must be complex", lambda: ops.fft(X)),
+        ("is a scalar", lambda: ops.fft(np.array(1j))),
     ],
 )
 def test_a_mistake_is_named(words, call):

@@ -36,6 +36,8 @@ def fft(x: Array, *, inverse: bool = False) -> Array:
     The result is of the same kind. As in NumPy, only the `inverse` divides by the length.
     """
     check_array("x", x)
+    if not x.ndim:
+        raise ValueError("`x` must have an axis to transform, but is a scalar")
     if "complex" not in str(x.dtype):
         return _fft(x, inverse, inverse)
     if is_tensor(x):
