@@ -20,7 +20,9 @@ def pytest_configure(config):
         compile_for = build.compile_in_time
 
         def compile_for_all(function, target):
-            return [compile_for(function, name) for name in (target, *names.split(","))][0]
+            for name in names.split(","):
+                compile_for(function, name)
+            return compile_for(function, target)
 
         build.compile_in_time = compile_for_all
 
