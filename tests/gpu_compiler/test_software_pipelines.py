@@ -133,6 +133,25 @@ def test_a_load_waits_for_the_step_that_writes_its_tile(run, target):
     assert "cannot run ahead: the kernel may also write this memory" in said(target, running, a, b, c, 5)
 
 
+@tw.kernel
+def continued(a, b, c, steps):
+    acc, k = tw.load(c, (0, 0), (32, 32)), 0
+    while k < steps:
+        acc, k = multiply(a, b, k, acc), k + 1
+    for k in range(steps):
+        acc = multiply(a, b, k, acc)
+    tw.store(c, (0, 0), acc)
+
+
+@on_sm_86
+def test_a_loop_with_no_steps_leaves_its_sum_alone(run, target):
+    a, b, c = integers(32, 64), integers(64, 32), np.full((32, 32), -0.0, np.float32)
+    run(continued, (1,), a, b, c, 0)
+    assert np.signbit(c).all()
+    run(continued, (1,), a, b, c, 2)
+    np.testing.assert_array_equal(c, 2 * wide(a) @ wide(b))
+
+
 @on_sm_86
 @pytest.mark.parametrize(
     ("tile", "depth", "words"),

@@ -1,9 +1,11 @@
 """Orders the work around each barrier of a software pipeline, so that the matrix units have something to do."""
 
+from dataclasses import replace
+
 from tilewright._backends.gpu.layouts.layout import radix_size, replicated
 from tilewright._backends.gpu.placed import InRegisters, layout_of
 from tilewright._ir import Block, Builder, Function, Op, Value
-from tilewright._ir.dtypes import uint32
+from tilewright._ir.dtypes import bool_, uint32
 from tilewright._ir.ops import LOOPS, carried
 from tilewright._passes.rewrite import count_uses
 
@@ -42,15 +44,16 @@ def _defer_last_slab(loop: Op, build: Builder) -> None:
     (body,) = loop.blocks
     products, uses = [op for op in body.ops if op.kind == "mma"], count_uses(body)
     chains = (
-        (index, arg, result)
-        for index, (_, arg, new, result) in enumerate(carried(loop))
+        (index, init, arg, result)
+        for index, (init, arg, new, result) in enumerate(carried(loop))
         if len(products) > 1 and products[0].operands[2] is arg and products[-1].result is new
         if uses[arg] == uses[new] == 1 and all(tile.made_by("pack") for tile in products[-1].operands[:2])
     )
     if not (chain := next(chains, None)):
         build.block.ops.append(loop)
         return
-    (index, arg, result), first, last, rest = chain, products[0], products[-1], Builder(body, products[-1].location)
+    (index, init, arg, result), first, last = chain, products[0], products[-1]
+    rest = Builder(body, last.location)
 
     def multiply(where: Builder, words: list[Value], acc: Value) -> Op:
         fragments = [
@@ -71,8 +74,20 @@ def _defer_last_slab(loop: Op, build: Builder) -> None:
     loop.results[index] = Value(result.type, loop, result.name)
     loop.results += [Value(type_, loop) for type_ in types]
     build.block.ops.append(loop)
-    result.op = multiply(build, loop.results[-2:], loop.results[index])
+    if not init.dtype.is_float or repr(init.constant) == "0.0":
+        result.op = multiply(build, loop.results[-2:], loop.results[index])
+    else:  # a loop with no steps must leave its sum alone, and adding zeros would lose the sign of a zero
+        with build.inside(Block()) as taken:
+            taken.yields = multiply(build, loop.results[-2:], loop.results[index]).results
+        skipped = Block(yields=[loop.results[index]])
+        result.op = build.op("if", [_has_steps(loop, build)], [result.type], [taken, skipped])
     result.op.results = [result]
+
+
+def _has_steps(loop: Op, build: Builder) -> Value:
+    if loop.kind == "while":
+        return loop.operands[0]
+    return build.value("map", loop.operands[:2], replace(loop.operands[0].type, dtype=bool_), fn="lt")
 
 
 def _as_words(fragments: Value) -> InRegisters:
