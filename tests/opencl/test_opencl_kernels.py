@@ -55,6 +55,25 @@ def test_narrow_floats_and_rounding_modes_are_exact():
 
 
 @tw.kernel
+def turned_in_branches(x, out):
+    """Each sum needs barriers, and PoCL would copy the rest of the kernel for each one that is conditional."""
+    tile, bits = tw.load(x, (0, 0), (16, 16)), tw.bid(0) * 37
+    for bit in tw.static_iter(range(0, 8, 2)):
+        if bits >> bit & 1:
+            tile += tw.sum(tile, 0, keepdims=True).T
+            if bits >> bit & 2:
+                tile -= tw.max(tile, 1, keepdims=True)
+        else:
+            tile ^= tw.min(tile, 0, keepdims=True)
+    tw.store(out, (tw.bid(0), 0), tile)
+
+
+def test_many_barriers_in_branches_build_and_are_right():
+    x = np.random.default_rng(0).integers(-99, 99, (16, 16), np.int32)
+    np.testing.assert_array_equal(*on_both(turned_in_branches, 8, x, np.zeros((128, 16), np.int32)))
+
+
+@tw.kernel
 def folded(x, out):
     tile = tw.load(x, (0, 0), (48, 200))
     tw.store(out, (0, 0), tw.cumsum(tile, 1) // 7 + tw.max(tile, 0, keepdims=True) - tw.sum(tile))
