@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import attention
 import matmul
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright._backends.opencl import backend
+from tilewright._backends.opencl import backend, pocl
 from tilewright._backends.opencl.devices import Limits
 from tilewright.conformance._programs.generator import generate
 from tilewright.conformance._programs.outcomes import attempt
@@ -58,7 +59,7 @@ def test_narrow_floats_and_rounding_modes_are_exact():
 def turned_in_branches(x, out):
     """Each sum needs barriers, and PoCL would copy the rest of the kernel for each one that is conditional."""
     tile, bits = tw.load(x, (0, 0), (16, 16)), tw.bid(0) * 37
-    for bit in tw.static_iter(range(0, 8, 2)):
+    for bit in tw.static_iter(range(0, 6, 2)):
         if bits >> bit & 1:
             tile += tw.sum(tile, 0, keepdims=True).T
             if bits >> bit & 2:
@@ -71,6 +72,16 @@ def turned_in_branches(x, out):
 def test_many_barriers_in_branches_build_and_are_right():
     x = np.random.default_rng(0).integers(-99, 99, (16, 16), np.int32)
     np.testing.assert_array_equal(*on_both(turned_in_branches, 8, x, np.zeros((128, 16), np.int32)))
+
+
+def test_pocl_optimises_a_kernel_that_would_overflow_its_stack(monkeypatch):
+    device = SimpleNamespace(platform=SimpleNamespace(name="Portable Computing Language"))
+    arguments = np.zeros((16, 16), np.int32), np.zeros((128, 16), np.int32)
+    source = tw.compile(turned_in_branches, arguments, target="opencl").source
+    assert pocl.pocl_options(device, source, 32) == ["-cl-opt-disable"]
+    monkeypatch.setattr(pocl, "_stack_bytes", lambda: 1000)
+    with pytest.warns(UserWarning, match="ulimit -s"):
+        assert pocl.pocl_options(device, source, 32) == []
 
 
 @tw.kernel

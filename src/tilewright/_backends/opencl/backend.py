@@ -85,7 +85,7 @@ def _compile(function: Function, limits: Limits) -> Artifact:
         shuffles=False,
         most_threads=limits.threads,
     )
-    program = emit_kernel(plan_program(function, target), dialect := OpenCLDialect(limits.is_cpu))
+    program = emit_kernel(plan_program(function, target), dialect := OpenCLDialect())
     interface = {"kernel": program.interface.to_json(), "signature": asdict(dialect.signature)}
     resources = Resources(shared_bytes=program.interface.shared_bytes, threads=program.interface.threads)
     return Artifact(program.body, resources=resources, remarks=program.remarks, interface=interface)

@@ -24,14 +24,12 @@ class Limits(NamedTuple):
 
     shared_bytes: int = 32768 - _RESERVED_BYTES
     threads: int = 256
-    is_cpu: bool = False
 
 
 def limits_of(device: Any) -> Limits:
     """No more than GPUs commonly have. Larger work-groups often leave a thread too few registers."""
     threads = min(device.max_work_group_size, device.max_work_item_sizes[0], Limits().threads)
-    is_cpu = bool(device.type & pyopencl().device_type.CPU)
-    return Limits(min(device.local_mem_size, 65536) - _RESERVED_BYTES, 1 << threads.bit_length() - 1, is_cpu)
+    return Limits(min(device.local_mem_size, 65536) - _RESERVED_BYTES, 1 << threads.bit_length() - 1)
 
 
 def pyopencl() -> Any:

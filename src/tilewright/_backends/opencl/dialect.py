@@ -6,7 +6,6 @@ from tilewright._backends.gpu.emit.dialect import Dialect
 from tilewright._backends.gpu.emit.emitter import Emitter
 from tilewright._backends.gpu.interface import Field, Interface
 from tilewright._backends.gpu.memory.ordering import acquires, releases
-from tilewright._backends.opencl.branches import hoist_barriers
 from tilewright._backends.opencl.debugging import report_printers
 from tilewright._backends.opencl.features import DOUBLES, features_needed
 from tilewright._backends.opencl.instances import Instances, stored
@@ -24,8 +23,7 @@ class OpenCLDialect(Dialect):
     passed_tables_bytes = 0
     adds_runs = has_assembly = False
 
-    def __init__(self, is_for_cpu: bool) -> None:
-        self._is_for_cpu = is_for_cpu
+    def __init__(self) -> None:
         self.signature = Signature()
         self.printers = report_printers(self.signature.messages)
         self._instances = Instances()
@@ -52,7 +50,6 @@ class OpenCLDialect(Dialect):
         self._assign_buffers(out, interface.fields)
         extensions = [f"#pragma OPENCL EXTENSION {name} : enable" for name in signature.needs if name.startswith("cl_")]
         prelude = self._instances.text(has_doubles=DOUBLES in signature.needs)
-        statements = hoist_barriers(statements) if self._is_for_cpu else statements
         return "\n".join([*extensions, prelude, *self._frame(out, interface), statements, "}\n"])
 
     def _assign_buffers(self, out: Emitter, fields: Sequence[Field]) -> None:

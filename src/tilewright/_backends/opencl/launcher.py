@@ -12,6 +12,7 @@ from tilewright._backends.gpu.interface import Interface, ListTable
 from tilewright._backends.opencl.devices import Site
 from tilewright._backends.opencl.features import build_options, check_features
 from tilewright._backends.opencl.memory import InPlace, Staged, arrange, spans_of
+from tilewright._backends.opencl.pocl import pocl_options
 from tilewright._backends.opencl.reports import Report
 from tilewright._backends.opencl.signature import OFFSET_BITS, Signature
 from tilewright._errors import TileCompilerExecutionError, TileError, TileUnsupportedFeatureError
@@ -107,8 +108,9 @@ def _arrays(argument: Argument) -> list[ArrayArgument]:
 def _build(source: str, interface: Interface, signature: Signature, site: Site) -> cl.Kernel:
     device, name = site.device, site.device.name.strip()
     check_features(signature.needs, device)
+    options = build_options(device, signature.has_fences) + pocl_options(device, source, interface.threads)
     try:
-        program = cl.Program(site.context, source).build(build_options(device, signature.has_fences), [device])
+        program = cl.Program(site.context, source).build(options, [device])
         kernel = cl.Kernel(program, interface.symbol)
     except cl.Error as error:
         raise TileCompilerExecutionError(f"the driver of {name} could not build {interface.symbol}: {error}") from error
