@@ -103,21 +103,8 @@ def _workloads() -> Iterator[Workload]:
             yield Workload("decode_unpaged", decode_case(peer.name, lengths, llama, 128, None), _over_cache(peer))
 
 
-def _latent_reference(
-    q: Tensor, k_cache: Tensor, block_table: Tensor, cache_seqlens: Tensor, head_dim_v: int = 512,
-    softmax_scale: float | None = None, causal: bool = False,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """All heads at once, since there are many."""
-    outs, sums = [], []
-    for queries, pages, length in zip(q, block_table, cache_seqlens.tolist(), strict=True):
-        keys = k_cache[pages[: math.ceil(length / k_cache.shape[1])]].flatten(0, 1)[:length]
-        scores = torch.einsum("qhgd,khd->hgqk", torch.unflatten(queries, 1, (keys.shape[1], -1)), keys)
-        hidden = q.new_full((len(queries), length), -math.inf).triu(length - len(queries) + 1) if causal else 0
-        scores = scores * (softmax_scale or q.shape[3] ** -0.5) + hidden
-        weights = scores.softmax(3).masked_fill(scores.isneginf(), 0)
-        outs.append(torch.einsum("hgqk,khd->qhgd", weights, keys[..., :head_dim_v]).flatten(1, 2))
-        sums.append(scores.logsumexp(3).flatten(0, 1))
-    return torch.stack(outs), torch.stack(sums)
+def _latent_reference(q: Tensor, k_cache: Tensor, head_dim_v: int = 512, **options: Any) -> Any:
+    return _reference(q, k_cache, k_cache[..., :head_dim_v], return_lse=True, **options)
 
 
 def _latent_flops(arguments: Arguments, backward: bool) -> int:
