@@ -88,10 +88,12 @@ def make_plan(function: Function, target: Target) -> Plan:
     return plan
 
 
-def _with_pipelines(attempt: Callable[[Economy], Plan], economies: list[Economy], paired: bool, target: Target) -> Plan:
+def _with_pipelines(
+    attempt: Callable[[Economy], Plan], economies: list[Economy], tries_half: bool, target: Target
+) -> Plan:
     """The first plan that fits and whose loads all overlap other work, or else the first that fits."""
     reserved, fitting = target.reserved_shared_bytes, list[Plan]()
-    half = [(target.shared_bytes + reserved) // 2 - reserved] * paired
+    half = [(target.shared_bytes + reserved) // 2 - reserved] * tries_half
     for economy in economies:
         if fitting and not (economy.streamed == "operands" and economy.stages_stores):
             break
