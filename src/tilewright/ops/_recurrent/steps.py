@@ -1,7 +1,7 @@
 """The recurrence token by token, for decoding. The state passes through memory once."""
 
 import tilewright as tw
-from tilewright.ops._arrays import Array, Int, power_of_two
+from tilewright.ops._arrays import Array, Bool, Int, power_of_two
 from tilewright.ops._attention.rules import sequence_of
 from tilewright.ops._recurrent.recurrence import (
     Recurrence,
@@ -16,11 +16,11 @@ _STATE_ELEMS = 4096
 
 
 @tw.kernel
-def recurrent_steps(r: Recurrence, initial: Array, out: Array, final: Array, BV: Int, K: Int) -> None:
+def recurrent_steps(r: Recurrence, initial: Array, out: Array, final: Array, BV: Int, K: Int, ONE: Bool) -> None:
     follow_previous_kernel()
     part, head, own, wide = tw.bid(0), tw.bid(1), sequence_of(r.v, r.starts, tw.bid(2)), sum_dtype_of(r.v)
     state = load_state(initial, own.batch, head, part, BV, K, wide)
-    for token in range(own.length):
+    for token in range(1 if ONE else own.length):  # a loop takes twice the registers
         q, k = r.queries_and_keys(own, head, token, 1, K)
         gate, weight = r.gates_and_weights(own, token, head, 1, 1)
         if r.key_gates is not None:
@@ -39,4 +39,5 @@ def run_steps(r: Recurrence, initial: Array, out: Array, final: Array) -> None:
     """`final` may be `initial`."""
     K = power_of_two(r.k.shape[3])
     BV = min(_STATE_ELEMS // K, power_of_two(r.v.shape[3]))
-    launch(recurrent_steps, (tw.cdiv(r.v.shape[3], BV), r.v.shape[2], r.count()), r, initial, out, final, BV, K)
+    grid, is_one = (tw.cdiv(r.v.shape[3], BV), r.v.shape[2], r.count()), r.starts is None and r.v.shape[1] == 1
+    launch(recurrent_steps, grid, r, initial, out, final, BV, K, is_one)
