@@ -27,6 +27,8 @@ _BLOCKS_PER_PROCESSOR = 4
 _LAST_POSITION = 2**31 - 1
 #: Below every key, and below every candidate.
 _NO_KEY, _NOTHING = -(2**31), -(2**63)
+#: The last bits of a key, which are zeros; and the key of NaN.
+_SPARE_BITS, _NAN_KEY = {tw.bfloat16: 16, tw.float16: 13, tw.float32: 0}, 0x7FC0_0000
 
 
 def topk(
@@ -93,7 +95,7 @@ def _keys(x: Array, starts: Array, ends: Array, i: Tile, j: Tile, tile: tuple[in
     """Integers that are greater for better elements."""
     values, where = tw.load(x, (i, j), tile).astype(tw.float32), columns(j, tile[1])
     bits = tw.bitcast(values, tw.int32)
-    keys = tw.where(tw.isnan(values), 2**31 - 1, tw.where(bits < 0, -(bits & 2**31 - 1), bits))
+    keys = tw.where(tw.isnan(values), _NAN_KEY, tw.where(bits < 0, -(bits & 2**31 - 1), bits))
     is_inside = where < x.shape[1]
     if starts is not None:
         is_inside = is_inside & (where >= tw.load(starts, i, tile[0])[:, None])
@@ -132,17 +134,20 @@ def _held(buffer: Array, filled: Tile, width: int) -> Tile:
     return tw.where(tw.arange(width, dtype=tw.int32) < filled, candidates, _NOTHING)
 
 
-def _keep_best(buffer: Array, filled: Tile, k: Tile, capacity: int) -> Tile:
-    """Gives a bound that exactly `k` candidates reach. It is found bit by bit, which usually ends early."""
-    candidates: Any = _held(buffer, filled, capacity)
-    bound, reaching, bit = tw.int64(_NOTHING), filled, 63
-    while reaching > k:
-        trial = bound + (tw.int64(1) << tw.int64(bit))
-        count = tw.sum(candidates >= trial)
+def _keep_best(buffer: Array, filled: Tile, k: Tile, capacity: int, dtype: tw.DType) -> Tile:
+    """Gives a key that `k` candidates reach. It is found bit by bit, among the bits that `dtype` has."""
+    candidates = _held(buffer, filled, capacity)
+    keys: Any = (candidates >> 32).astype(tw.int32)
+    bound, reaching, bit = tw.int32(_NO_KEY), filled, 31
+    while reaching > k and bit >= _SPARE_BITS[dtype]:
+        trial = bound + (tw.int32(1) << bit)
+        count = tw.sum(keys >= trial)
         if count >= k:
             bound, reaching = trial, count
         bit -= 1
-    _append(buffer, 0, candidates, (candidates >= bound) & (candidates != _NOTHING))
+    # The buffer is in the order of the row, so the first of those that tie are the ones to stay.
+    ties = tw.where(keys == bound, tw.cumsum((keys == bound).astype(tw.int32)), capacity)
+    _append(buffer, 0, candidates, (keys > bound) | (ties <= k - tw.sum(keys > bound)))
     return bound
 
 
@@ -160,17 +165,16 @@ def topk_kernel(
             first = _clamped(starts, i, length) // _PIECE
         if ends is not None:
             end = tw.cdiv(_clamped(ends, i, length), _PIECE)
-        filled, least_key = 0, _NO_KEY + 1
+        filled, bound = 0, _NO_KEY
         for j in range(first, end):
             keys = _keys(x, starts, ends, i, j, (1, _PIECE), LARGEST)[0]
-            count: Tile = tw.sum(keys >= least_key)
+            count: Tile = tw.sum(keys > bound)
             if count > 0:
                 candidates = keys.astype(tw.int64) << 32 | (_LAST_POSITION - columns(j, _PIECE)).astype(tw.int64)
-                _append(buffer, filled, candidates, keys >= least_key)
+                _append(buffer, filled, candidates, keys > bound)
                 filled += count
             if filled > (k if j == end - 1 else CAPACITY - _PIECE):
-                least_key = max((_keep_best(buffer, filled, k, CAPACITY) >> 32).astype(tw.int32), _NO_KEY + 1)
-                filled = k
+                filled, bound = k, _keep_best(buffer, filled, k, CAPACITY, x.dtype)
         best = _held(buffer, filled, K)[None]
         best = tw.sort(best, descending=True) if SORTED else best
         found = tw.where(best != _NOTHING, _LAST_POSITION - best.astype(tw.int32), length)
