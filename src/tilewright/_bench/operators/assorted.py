@@ -39,13 +39,23 @@ def _scores(shape: Shape, k: int, ranged: bool = False, **options: Any) -> Case:
     return shaped_case("in ranges" * ranged, shape, arrays, (), k=k, dtype=float32, **options)
 
 
+@torch.library.custom_op("tilewright_bench::running_sums", mutates_args=())
+def _running_sums(x: Tensor) -> Tensor:
+    """PyTorch's own kernel, for rows so long that the Inductor of 2.11 would split them, and then fail."""
+    return x.cumsum(-1)
+
+
+_running_sums.register_fake(torch.empty_like)
+
+
 def _sample(logits: Tensor, seed: int, temperature: float = 1, top_k: int | None = None, top_p: float = 1) -> Tensor:
     """Its random numbers are PyTorch's."""
     if not temperature:
         return logits.argmax(-1)
     best, tokens = logits.topk(top_k) if top_k else logits.sort(descending=True) if top_p < 1 else (logits, None)
     shares = (wide(best) / temperature).softmax(-1)
-    shares = shares * (shares.cumsum(-1) - shares < top_p) if top_p < 1 else shares
+    if top_p < 1:
+        shares = shares * ((shares.cumsum(-1) if top_k else _running_sums(shares)) - shares < top_p)
     drawn = (shares / -torch.rand_like(shares).log()).argmax(-1, keepdim=True)
     return (drawn if tokens is None else tokens.gather(-1, drawn))[..., 0]
 
