@@ -99,6 +99,19 @@ def test_threads_take_few_elements_unless_that_parts_a_row_among_warps(kernel, d
 
 
 @tw.kernel
+def exponentials(x, out, WIDTH: Int):
+    row = tw.exp(tw.load(x, 0, WIDTH).astype(tw.float32))
+    tw.store(out, 0, (row / tw.sum(row)).astype(out.dtype))
+
+
+@pytest.mark.parametrize(("width", "is_alone"), [(8192, False), (16384, False), (24576, False), (49152, True)])
+def test_two_blocks_of_long_rows_share_a_multiprocessor_unless_they_would_spill_much(width, is_alone):
+    x, out = np.zeros((2, width), ml_dtypes.bfloat16)
+    resources = tw.compile(exponentials, (x, out, width), target="sm_90").resources
+    assert (2 * resources.threads * resources.registers > 65536) == is_alone and resources.spill_bytes <= 64
+
+
+@tw.kernel
 def centred_rows(x, out, totals):
     sums = tw.zeros((2, 2048), tw.float32)
     for i in range(tw.bid(0), tw.cdiv(x.shape[0], 2), tw.num_blocks(0)):

@@ -16,6 +16,10 @@ from tilewright._ir import Function
 if TYPE_CHECKING:
     from tilewright._backends.export import Export
 
+#: Of a multiprocessor.
+_REGISTERS = 65536
+_BEARABLE_SPILL_BYTES = 64
+
 
 class CudaBackend(Backend):
     driver: CudaDriver = CudaDriver()
@@ -52,10 +56,17 @@ class CudaBackend(Backend):
     def compile(self, function: Function) -> Artifact:
         from tilewright._backends.cuda.assembly import check_inline_ptx
         from tilewright._backends.cuda.targets import TARGETS
-        from tilewright._backends.gpu.compiler import compile_program
+        from tilewright._backends.gpu.compiler import plan_program
+        from tilewright._backends.gpu.emit.kernel import emit_kernel
 
         check_inline_ptx(function, TARGETS[self.target].architecture)
-        return self.build(compile_program(function, TARGETS[self.target]))
+        plan = plan_program(function, TARGETS[self.target])
+        artifact = self.build(emit_kernel(plan))
+        if plan.resident_blocks or 2 * artifact.resources.registers * plan.threads <= _REGISTERS:
+            return artifact
+        # A block that is alone leaves memory idle while it computes. Only ptxas knows if half the registers would do.
+        squeezed = self.build(emit_kernel(replace(plan, is_squeezed=True)))
+        return squeezed if squeezed.resources.spill_bytes <= _BEARABLE_SPILL_BYTES else artifact
 
     def build(self, program: Program) -> Artifact:
         from tilewright._backends.cuda.targets import TARGETS

@@ -50,6 +50,8 @@ class Plan:
     pairing: Pairing | None = None
     #: The rings that use another's barriers.
     leaders: Mapping[Ring, Ring] = field(default_factory=dict)
+    #: Makes room for two blocks where the compiler would else choose.
+    is_squeezed: bool = False
 
     @property
     def register_split(self) -> tuple[int, int] | None:
@@ -70,7 +72,7 @@ class Plan:
         with 0 it chooses."""
         if self.memory.rings or any(op.kind in LOOPS for op in self.consumer.body.walk()):
             return 1
-        return blocks_to_keep_room_for(self.consumer, self.consumer_threads, self.target)
+        return 2 if self.is_squeezed else blocks_to_keep_room_for(self.consumer, self.consumer_threads, self.target)
 
     @property
     def pipelines(self) -> list[Pipeline]:

@@ -7,7 +7,9 @@ from tilewright._ir.ops import LOOPS, READS
 _ELEMS_PER_THREAD, _MOST_WARPS = 32, 16
 #: A block that loops may be one of few, and then only its own warps hide each other's waits.
 _ELEMS_IN_LOOPS = 16
-_ELEMS_IN_LONG_ROWS = 16
+#: A block that waits for its reductions leaves memory idle, so several must share a multiprocessor. They have no more
+#: warps than this, unless a thread would then hold more elements than that.
+_ELEMS_IN_LONG_ROWS, _WARPS_IN_LONG_ROWS, _MOST_ELEMS = 16, 8, 64
 #: Where threads have nothing to exchange, each makes only a few loads. ptxas would not start more at once.
 _BYTES_PER_THREAD, _FEWEST_ELEMS = 32, 8
 _MIXING = {"reduce", "scan", "take", "permute"}
@@ -21,7 +23,9 @@ def plain_threads(function: Function, target: Target) -> int:
     if not any(op.kind in LOOPS or (op.kind in _MIXING and op.operands[0].size > target.lanes) for op in ops):
         threads = max(threads, min(_bytes_read(ops) // _BYTES_PER_THREAD, _largest(ops) // _FEWEST_ELEMS))
     elif _longest_fold(ops) > _ELEMS_PER_THREAD * target.lanes:  # its warps must meet anyway
-        threads = _largest(ops) // _ELEMS_IN_LONG_ROWS
+        threads, usual = _largest(ops) // _ELEMS_IN_LONG_ROWS, _WARPS_IN_LONG_ROWS * target.lanes
+        if _largest(ops) <= _MOST_ELEMS * usual and not any(op.kind in LOOPS for op in ops):
+            threads = min(threads, usual)
     loops = (list(op.walk()) for op in ops if op.kind in LOOPS)
     if loop := next((inner for inner in loops if any(op.kind in READS for op in inner)), None):
         threads = max(threads, _largest(loop) // _ELEMS_IN_LOOPS)
