@@ -14,11 +14,11 @@ natively = pytest.mark.parametrize("target", ["cpu", pytest.param("sm_90", marks
 
 
 @natively
-@pytest.mark.parametrize("k", [33, 1500])
-def test_topk_is_the_start_of_a_stable_sort_whatever_the_order(device, k):
+@pytest.mark.parametrize(("k", "dtype"), [(33, torch.float32), (1500, torch.float32), (33, torch.bfloat16)])
+def test_topk_is_the_start_of_a_stable_sort_whatever_the_order(device, k, dtype):
     rising = torch.arange(30_000.0, device=device)
     special = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0], device=device)[torch.randint(5, (30_000,))]
-    x = torch.stack([rising, -rising, 0 * rising, torch.randn_like(rising).round(decimals=1), special])
+    x = torch.stack([rising, -rising, 0 * rising, torch.randn_like(rising).round(decimals=1), special]).to(dtype)
     for rows in x, x[3:4]:  # blocks share a lone row
         expected = rows.cpu().sort(descending=True, stable=True).indices[:, :k].to(device)
         values, indices = ops.topk(rows, k, sorted=k < 100)

@@ -62,6 +62,23 @@ def test_empty_and_single_elements(device, shape):
 
 
 @natively
+def test_softmax_of_the_longest_rows_that_are_held(device):
+    x = 4 * torch.randn(3, 20_000, device=device, dtype=torch.bfloat16) + 50
+    x[1, 5:] = x[2] = -math.inf
+    torch.testing.assert_close(
+        ops.softmax(x), x.double().softmax(-1).to(x.dtype), atol=1e-30, rtol=2**-7, equal_nan=True
+    )
+
+
+@natively
+@pytest.mark.parametrize("width", [4104, 12_288])
+def test_norms_of_more_long_rows_than_multiprocessors(device, width):
+    x = torch.randn(tw.device(torch.empty(0, device=device)).processors + 1, width, device=device) + 3
+    assert_like_reference("layer_norm", x, x[0] / 4)
+    assert_like_reference("rms_norm", x, x[0] / 4)
+
+
+@natively
 @pytest.mark.parametrize("is_shared", [True, False], ids=["blocks share a row", "a block has a row"])
 def test_rows_too_long_to_hold(device, is_shared):
     rows = 1 if is_shared else tw.device(torch.empty(0, device=device)).processors

@@ -18,13 +18,15 @@ import tilewright as tw
 from tilewright.ops._arrays import Array, Bool, dtype_of, empty, is_tensor
 from tilewright.ops._checks import check, check_array
 from tilewright.ops._operator import operator
+from tilewright.ops._rows.passes import with_warp_groups
 from tilewright.ops._rows.tiling import Shape, Tile, columns
 
 #: The real and the imaginary part.
 Complex = tuple[Tile, Tile]
 
 _RADIX = 8
-_FEWEST_POINTS, _MOST_POINTS, _LONGEST = 1024, 4096, 2**28
+#: A group of warps takes the first of these. With more threads, each would have less than two points of a part.
+_FEWEST_POINTS, _MOST_POINTS, _LONGEST = 2048, 4096, 2**28
 #: The radix of a launch is at most 2 to this power, so that a tile has room for 8 neighbouring points.
 _LAUNCH_BITS = 9
 
@@ -62,7 +64,7 @@ def _fft(x: Array, inverse: bool, divides: bool) -> Iterator[Array]:
     if length <= points:
         tile = max(_FEWEST_POINTS // length, 1), length
         signals, results = (array.reshape(-1, 2 * length) for array in (x, out))
-        fft_kernel[tw.cdiv(signals.shape[0], tile[0]),](signals, results, gain, inverse, tile)
+        _for_tile(fft_kernel, tile)[tw.cdiv(signals.shape[0], tile[0]),](signals, results, gain, inverse, tile)
         return
     launches, done = tw.cdiv(bits, _LAUNCH_BITS), 1
     targets = [out, empty(x)]
@@ -71,8 +73,13 @@ def _fft(x: Array, inverse: bool, divides: bool) -> Iterator[Array]:
         parts, across = x.reshape(-1, radix, 2 * length // radix), min(points // radix, done if done > 1 else points)
         results = target.reshape(-1, radix, 2 * done) if done > 1 else target.reshape(-1, 2 * radix)
         blocks = parts.shape[0] * (length // radix // across)
-        step_kernel[blocks,](parts, results, gain if left == 1 else np.float64(1), inverse, left > 1, (radix, across))
+        tile, own_gain = (radix, across), gain if left == 1 else np.float64(1)
+        _for_tile(step_kernel, tile)[blocks,](parts, results, own_gain, inverse, left > 1, tile)
         x, done = target, done * radix
+
+
+def _for_tile(kernel: tw.kernel, tile: tuple[int, int]) -> Any:
+    return with_warp_groups(kernel, tw.cdiv(math.prod(tile), _FEWEST_POINTS))
 
 
 @_fft.gradient

@@ -12,12 +12,15 @@ import tilewright as tw
 from tilewright.ops._arrays import FLOATS, Array, Int, dtype_of, empty, power_of_two, round_up, sum_dtype
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
+from tilewright.ops._rows.passes import with_warp_groups
 from tilewright.ops._rows.tiling import Tile, launch_next
 
 _MOST_STREAMS = 8
 #: The tokens and the depth of a step of the projection, and the most blocks that share its depth.
 _TOKENS, _DEPTH, _MOST_SPLITS = 64, 64, 32
-_MIXED_TOKENS, _WIDTH = 4, 1024
+_MIXED_TOKENS = 4
+#: A block's part of each stream. A few tokens are soonest done in narrow parts.
+_WIDE, _NARROW = 1024, 256
 
 
 def mhc_pre(
@@ -87,8 +90,7 @@ def _mhc_pre(
     arrays = products, squares, scale, bias, pre, post.reshape(tokens, n), comb.reshape(tokens, n, n)
     numbers = n * width, np.float64(rms_eps), np.float64(eps), sinkhorn_iters
     launch_next(coefficients_kernel, (tw.cdiv(tokens, _MIXED_TOKENS),), *arrays, *numbers, n, power_of_two(splits))
-    grid = tokens, tw.cdiv(width, _WIDTH)
-    launch_next(gathering_kernel, grid, x.reshape(tokens, n, width), pre, out.reshape(tokens, width), n)
+    _launch_on_streams(gathering_kernel, x.reshape(tokens, n, width), pre, out.reshape(tokens, width))
 
 
 @tw.kernel
@@ -147,15 +149,21 @@ def _normalised(mix: Tile, axis: int, eps: Tile) -> Tile:
     return tw.truediv(mix, tw.sum(mix, axis, keepdims=True) + eps, rounding_mode=rounding)
 
 
-def _own_streams(residual: Array, n: int) -> tuple[Tile, ...]:
-    pieces = tuple(tw.load(residual, (tw.bid(0), k, tw.bid(1)), (1, 1, _WIDTH))[0] for k in range(n))
+def _launch_on_streams(kernel: Any, residual: Array, *arrays: Array) -> None:
+    tokens, n, width = residual.shape
+    part = _WIDE if tokens * width > _NARROW * tw.device(residual).processors else _NARROW
+    launch_next(with_warp_groups(kernel, 1), (tokens, tw.cdiv(width, part)), residual, *arrays, n, part)
+
+
+def _own_streams(residual: Array, n: int, width: int) -> tuple[Tile, ...]:
+    pieces = tuple(tw.load(residual, (tw.bid(0), k, tw.bid(1)), (1, 1, width))[0] for k in range(n))
     return tuple(piece.astype(sum_dtype(residual.dtype)) for piece in pieces)
 
 
 @tw.kernel
-def gathering_kernel(residual: Array, pre: Array, out: Array, N: Int) -> None:
+def gathering_kernel(residual: Array, pre: Array, out: Array, N: Int, WIDTH: Int) -> None:
     tw.grid_dependency_control_wait()
-    streams = _own_streams(residual, N)
+    streams = _own_streams(residual, N, WIDTH)
     total: Tile = sum(tuple(streams[k] * tw.load(pre, (tw.bid(0), k), ()) for k in range(N)))
     tw.store(out, (tw.bid(0), tw.bid(1)), total.astype(out.dtype))
 
@@ -168,15 +176,16 @@ def _mhc_post(x: Array, residual: Array, post: Array, comb: Array) -> Iterator[A
     check("comb", comb, (*leading, n, n), FLOATS)
     yield (out := empty(residual))
     tokens = math.prod(leading)
-    arrays = (each.reshape(tokens, *each.shape[len(leading) :]) for each in (x, residual, post, comb, out))
-    launch_next(mixing_kernel, (tokens, tw.cdiv(width, _WIDTH)), *arrays, n)
+    arrays = (each.reshape(tokens, *each.shape[len(leading) :]) for each in (residual, x, post, comb, out))
+    _launch_on_streams(mixing_kernel, *arrays)
 
 
 @tw.kernel
-def mixing_kernel(x: Array, residual: Array, post: Array, comb: Array, out: Array, N: Int) -> None:
+def mixing_kernel(residual: Array, x: Array, post: Array, comb: Array, out: Array, N: Int, WIDTH: Int) -> None:
     tw.grid_dependency_control_wait()
-    i, streams = tw.bid(0), _own_streams(residual, N)
-    terms = (*streams, tw.load(x, (i, tw.bid(1)), (1, _WIDTH)).astype(streams[0].dtype))
+    tw.grid_dependency_control_launch_dependents()
+    i, streams = tw.bid(0), _own_streams(residual, N, WIDTH)
+    terms = (*streams, tw.load(x, (i, tw.bid(1)), (1, WIDTH)).astype(streams[0].dtype))
     shares = tuple(
         (*tuple(tw.load(comb, (i, k, j), ()) for k in range(N)), tw.load(post, (i, j), ())) for j in range(N)
     )

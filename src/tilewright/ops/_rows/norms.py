@@ -13,13 +13,15 @@ import tilewright as tw
 from tilewright.ops._arrays import FLOATS, Array, Bool, Int, dtype_of, empty, power_of_two, sum_dtype
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.passes import Passes, Pieces, Summary, add_each, launch_passes, rows_of
+from tilewright.ops._rows.passes import Passes, Pieces, Summary, add_each, blocks_for, launch_passes, rows_of
 from tilewright.ops._rows.tiling import Shape, Tile, as_matrix, columns, has_gaps, launch_next, tiling_of, widened
 
 _P = ParamSpec("_P")
 
 #: The longest row to hold.
 _WIDEST = 16384
+#: Of a long row, what suits one group of warps.
+_GROUP_ELEMS = 4096
 #: The mean of this many elements stands in for that of a row that takes several warps.
 _SAMPLE, _WARP_ELEMS = 32, 1024
 #: The fewest elements in a tile of the backward pass, and its pieces of a row that it cannot hold.
@@ -124,8 +126,13 @@ def _launch(
         *arrays, moments = stacks
     else:
         arrays, moments = [as_matrix(each, width) for each in arrays], as_matrix(moments, moments.shape[-1])
-    others = moments, _flat(weight), _flat(bias), np.float64(eps), moments.shape[-1] == 2
-    launch_passes(norm_kernel, tiling_of(arrays[0], _WIDEST, _WIDEST), *arrays, *others)
+    tiling, centres = tiling_of(arrays[0], _WIDEST, _WIDEST // 2), moments.shape[-1] == 2
+    # Many long rows need many blocks at once, so those spare their registers. A few need only be quick.
+    is_lean = width * (1 + centres) > _GROUP_ELEMS and blocks_for(arrays[0], tiling) > tw.device(x).processors
+    if is_lean and tiling.is_whole and (groups := max(round(tiling.rows * tiling.width / _GROUP_ELEMS), 1)) <= 3:
+        tiling = tiling._replace(warp_groups=groups)
+    others = moments, _flat(weight), _flat(bias), np.float64(eps), centres, is_lean
+    launch_passes(norm_kernel, tiling, *arrays, *others)
 
 
 def _vector(vector: Array, otherwise: float, width: int, only: Tile = None) -> Pieces:
@@ -140,10 +147,16 @@ def _vector(vector: Array, otherwise: float, width: int, only: Tile = None) -> P
     return lambda j: piece
 
 
+def _reciprocal(count: Tile, dtype: tw.DType) -> Tile:
+    """An exact one takes a branch and a call in each thread, and 16 bits cannot show the difference."""
+    rounding = tw.RoundingMode.APPROX if dtype.bitwidth == 16 else None
+    return tw.truediv(1, count.astype(sum_dtype(dtype)), rounding_mode=rounding)
+
+
 @tw.kernel
 def norm_kernel(
     x: Array, residual: Array, out: Array, total: Array, moments: Array, weight: Array, bias: Array, eps: Tile,
-    CENTRES: Bool, parts: Array, TILE: Shape, PASSES: Passes,
+    CENTRES: Bool, LEAN: Bool, parts: Array, TILE: Shape, PASSES: Passes,
 ) -> None:  # fmt: skip
     rows, length, wide = rows_of(x, parts, TILE, PASSES), x.shape[-1], moments.dtype
 
@@ -157,26 +170,24 @@ def norm_kernel(
     is_sampled = CENTRES and PASSES == "whole" and x.dtype.bitwidth == 16 and TILE[-1] > _WARP_ELEMS
     piece = rows.held(read)
     first = read(0, _SAMPLE) if is_sampled else piece(0)
-    only = 0 if PASSES == "whole" else None
+    only = 0 if PASSES == "whole" and not LEAN else None
     gain, offset = _vector(weight, 1, TILE[-1], only), _vector(bias, -0.0, TILE[-1], only)
-    mean = tw.sum(first, -1, keepdims=True) * (1 / min(length, first.shape[-1]).astype(wide)) if CENTRES else 0
+    mean = tw.sum(first, -1, keepdims=True) * _reciprocal(min(length, first.shape[-1]), x.dtype) if CENTRES else 0
+
+    def near(j: Tile) -> Tile:
+        return tw.where(columns(j, TILE[-1]) < length, piece(j) - mean, 0) if CENTRES else piece(j)
 
     def sums(j: Tile) -> Summary:
-        near = tw.where(columns(j, TILE[-1]) < length, piece(j) - mean, 0) if CENTRES else piece(j)
-        return tw.sum(near, -1, keepdims=True), tw.sum(near * near, -1, keepdims=True)
+        tile = near(j)
+        if total is not None:
+            rows.store(total, j, piece(j))
+        return tw.sum(tile, -1, keepdims=True), tw.sum(tile * tile, -1, keepdims=True)
 
-    share = 1 / length.astype(wide)
+    share = _reciprocal(length, x.dtype)
     miss, square = tuple(each * share for each in rows.summarise(sums, add_each, (0, 0), wide))
     miss, variance = (miss, tw.maximum(square - miss * miss, 0)) if CENTRES else (0, square)
     scale = tw.rsqrt(variance + eps.astype(wide))
-
-    def write(j: Tile) -> None:
-        tile = piece(j)
-        if total is not None:
-            rows.store(total, j, tile)
-        rows.store(out, j, (tile - (mean + miss)) * scale * gain(j) + offset(j))
-
-    rows.write(write)
+    rows.write(lambda j: rows.store(out, j, (near(j) - miss) * scale * gain(j) + offset(j)))
     if rows.is_leader():
         rows.store(moments, 0, scale)
         if CENTRES:

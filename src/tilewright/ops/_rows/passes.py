@@ -31,7 +31,7 @@ def blocks_for(x: Array, tiling: Tiling) -> int:
 def launch_passes(kernel: Any, tiling: Tiling, x: Array, *args: Any, writes_rows: bool = True) -> None:
     """`x` is a matrix, or a stack of them. After `args` the kernel takes what `Rows` does."""
     blocks, tile = blocks_for(x, tiling), (1, tiling.rows, tiling.width)[-x.ndim :]
-    kernel = _with_warp_groups(kernel, tiling.warp_groups) if tiling.warp_groups else kernel
+    kernel = with_warp_groups(kernel, tiling.warp_groups) if tiling.warp_groups else kernel
     if tiling.is_whole:
         launch_next(kernel, (blocks,), x, *args, None, tile, "whole")
         return
@@ -47,7 +47,7 @@ def launch_passes(kernel: Any, tiling: Tiling, x: Array, *args: Any, writes_rows
 
 
 @cache
-def _with_warp_groups(kernel: Any, count: int) -> Any:
+def with_warp_groups(kernel: Any, count: int) -> Any:
     return kernel.replace_hints(num_warp_groups=count)
 
 

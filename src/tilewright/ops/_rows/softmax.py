@@ -14,7 +14,7 @@ from tilewright.ops._arrays import FLOATS, Array, dtype_of, empty, sum_dtype
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
 from tilewright.ops._rows.passes import Passes, Summary, add_each, launch_passes, rows_of
-from tilewright.ops._rows.tiling import Shape, Tile, exp_for, rows_along, tiling_of
+from tilewright.ops._rows.tiling import LOG2_E, Shape, Tile, exp_for, rows_along, tiling_of
 
 #: The longest row to hold, and the pieces of a longer one.
 _WIDEST_BYTES, _PIECE_BYTES = 64 << 10, 32 << 10
@@ -80,8 +80,14 @@ def softmax_kernel(x: Array, out: Array, parts: Array, TILE: Shape, PASSES: Pass
     peak, total = rows.summarise(
         lambda j: exponentials(piece(j), dtype), merge, no_exponentials(dtype), sum_dtype(dtype)
     )
-    share = 1 / total
-    rows.write(lambda j: rows.store(out, j, exp_for(dtype, piece(j) - peak) * share))
+    if dtype.bitwidth == 16 and TILE[-1] > _WIDEST_BYTES // 4:
+        # To compute the exponentials again lets the row wait in 16 bits, and then two blocks fit a multiprocessor. The
+        # peak seems to depend on the sum, or the differences would be kept in its place.
+        peak, shift = tw.where(total == 0, 0, peak), tw.log2(total)
+        rows.write(lambda j: rows.store(out, j, tw.exp2((piece(j) - peak) * LOG2_E - shift, flush_to_zero=True)))
+    else:
+        share = 1 / total
+        rows.write(lambda j: rows.store(out, j, exp_for(dtype, piece(j) - peak) * share))
 
 
 @tw.kernel
