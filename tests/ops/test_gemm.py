@@ -167,11 +167,21 @@ def force(monkeypatch):
 
 @on_gpus
 @pytest.mark.parametrize(
-    "tiling", [Tiling(112, 128, 64, cluster=2, packs=(True, False)), Tiling(256, 176, 64, splits=3)], ids=repr
+    "tiling",
+    [Tiling(112, 128, 64, cluster=2, packs=(True, False)), Tiling(256, 176, 64, splits=3), Tiling(192, 192, 64, 4)],
+    ids=repr,
 )
 def test_large_tiles(device, force, tiling):
     force(tiling)
     x, weight = whole(device, 300, 200), whole(device, 184, 200)
+    assert_exact(ops.linear(x, weight), x.double() @ weight.double().T)
+
+
+@on_gpus
+@pytest.mark.parametrize("tiling", [Tiling(16, 256, 64, 6), Tiling(64, 96, 128, 5, splits=2, cluster=2)], ids=repr)
+def test_tiles_for_few_rows(device, force, tiling):
+    force(tiling)
+    x, weight = whole(device, tiling.rows * tiling.cluster - 3, 520), whole(device, 300, 520)
     assert_exact(ops.linear(x, weight), x.double() @ weight.double().T)
 
 

@@ -1,7 +1,8 @@
 """The kernels. Axes 0 and 1 of a grid count a result's tiles, and axis 2 its matrices and the parts of a split K.
 
 `rights` holds the right factor, or for a gated product two of them. Where K is split, the blocks write their sums to
-`partials`, one array for each right factor, and `combine_kernel` adds those up in a fixed order.
+`partials`, one array for each right factor, and `combine_kernel` adds those up in a fixed order. With `is_early` the
+next kernel's blocks may start at once, and else only when the sums are done.
 """
 
 from typing import Any
@@ -16,11 +17,24 @@ GROUP = 128
 RUN = 8
 #: Beyond this many columns, a group's sums and the total do not both fit the registers.
 WIDEST_PROMOTED = 208
+#: Up to so many rows are always one tile.
+FEW_ROWS = 48
 FLOAT8 = (tw.float8_e4m3fn, tw.float8_e5m2)
 
 
 def sum_dtype_of(dtype: tw.DType) -> tw.DType:
     return tw.int32 if dtype == tw.int8 else sum_dtype(dtype)
+
+
+def _row_tile(BM: int) -> Any:
+    """With only one, the compiler can see that no two blocks read the same part of the right factor."""
+    return tw.bid(0) if BM > FEW_ROWS else 0
+
+
+def _start(is_early: bool) -> None:
+    tw.grid_dependency_control_wait()
+    if is_early:
+        tw.grid_dependency_control_launch_dependents()
 
 
 def _matrix_and_part(partials: tw.Array) -> Place:
@@ -38,6 +52,7 @@ def _share(a: tw.Array, out: tw.Array, partials: tuple[tw.Array, ...], BK: int) 
 
 
 def _deliver(epilogue: Epilogue, partials: tuple[tw.Array, ...], place: Place, sums: tuple[tw.Tile, ...]) -> None:
+    tw.grid_dependency_control_launch_dependents()
     for array, tile in zip(partials, sums):  # noqa: B905
         store_tile(array, _matrix_and_part(array) + place[-2:], tile)
     if not partials:
@@ -46,15 +61,14 @@ def _deliver(epilogue: Epilogue, partials: tuple[tw.Array, ...], place: Place, s
 
 @tw.kernel
 def product_kernel(
-    a: tw.Array, rights: Any, partials: Any, epilogue: Epilogue, BM: Int, BN: Int, BK: Int, TF32: Bool
+    a: tw.Array, rights: Any, partials: Any, epilogue: Epilogue, is_early: bool, BM: Int, BN: Int, BK: Int, TF32: Bool
 ) -> None:
     def factor(array: tw.Array, row: Any, column: Any, shape: tuple[int, int]) -> tw.Tile:
         tile = load_tile(array, (*batch, row, column), shape)
         return tile.astype(tw.tfloat32) if TF32 else tile
 
-    tw.grid_dependency_control_wait()
-    tw.grid_dependency_control_launch_dependents()
-    i, j, is_fp8 = tw.bid(0), tw.bid(1), a.dtype in FLOAT8
+    _start(is_early)
+    i, j, is_fp8 = _row_tile(BM), tw.bid(1), a.dtype in FLOAT8
     batch, first, steps = _share(a, epilogue.out, partials, BK)
     sums = (tw.zeros((BM, BN), sum_dtype_of(a.dtype)),) * len(rights)
     for step in range(steps):
@@ -68,7 +82,15 @@ def product_kernel(
 
 @tw.kernel
 def promoting_kernel(
-    a: tw.Array, rights: Any, partials: Any, epilogue: Epilogue, BM: Int, BN: Int, PARTS: Int, SHARED: Int
+    a: tw.Array,
+    rights: Any,
+    partials: Any,
+    epilogue: Epilogue,
+    is_early: bool,
+    BM: Int,
+    BN: Int,
+    PARTS: Int,
+    SHARED: Int,
 ) -> None:
     """For 8-bit floats. The scales of each group, if any, follow the right factor; `SHARED` columns have one.
 
@@ -89,10 +111,9 @@ def promoting_kernel(
             sums = totals
         return sums
 
-    tw.grid_dependency_control_wait()
-    tw.grid_dependency_control_launch_dependents()
+    _start(is_early)
     b, scales = rights[0], rights[1:]
-    i, j, width = tw.bid(0), tw.bid(1), PARTS * BN if SHARED == 1 else RUN
+    i, j, width = _row_tile(BM), tw.bid(1), PARTS * BN if SHARED == 1 else RUN
     zeros = tw.zeros((BM, BN), tw.float32)
     _, first, steps = _share(a, epilogue.out, partials, GROUP * RUN if scales else GROUP)
     sums = (zeros,) * PARTS if scales else add_groups((zeros,) * PARTS, first, steps)
@@ -107,15 +128,16 @@ def promoting_kernel(
 
 
 @tw.kernel
-def row_kernel(a: tw.Array, rights: Any, partials: Any, epilogue: Epilogue, BN: Int, BK: Int, AXIS: Int) -> None:
+def row_kernel(
+    a: tw.Array, rights: Any, partials: Any, epilogue: Epilogue, is_early: bool, BN: Int, BK: Int, AXIS: Int
+) -> None:
     """For one row at a time, without matrix instructions. K is axis `AXIS` of its tiles, whose last is contiguous."""
 
     def factor(array: tw.Array, row: Any, column: Any, shape: tuple[int, int], turned: bool) -> tw.Tile:
         tile = load_tile(array, (*batch, row, column), shape).astype(dtype)
         return tile.T if turned else tile
 
-    tw.grid_dependency_control_wait()
-    tw.grid_dependency_control_launch_dependents()
+    _start(is_early)
     i, j, dtype = tw.bid(0), tw.bid(1), sum_dtype_of(a.dtype)
     batch, first, steps = _share(a, epilogue.out, partials, BK)
     sums = (tw.zeros((BN, BK) if AXIS else (BK, BN), dtype),) * len(rights)

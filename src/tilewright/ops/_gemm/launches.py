@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright.ops._arrays import Array, as_dtype, empty, power_of_two, round_up
 from tilewright.ops._gemm import kernels
 from tilewright.ops._gemm.epilogue import Epilogue
-from tilewright.ops._gemm.kernels import GROUP, WIDEST_PROMOTED
+from tilewright.ops._gemm.kernels import FEW_ROWS, GROUP, WIDEST_PROMOTED
 from tilewright.ops._gemm.packing import Layout, Storage, layout_of, packed, storage_of
 from tilewright.ops._gemm.tiling import Method, Problem, Tiling, choose_tiling
 
@@ -16,6 +16,9 @@ from tilewright.ops._gemm.tiling import Method, Problem, Tiling, choose_tiling
 _LEAST_WORK = 2**22
 #: Tensor cores read only 16-bit factors across K. Others are turned if each element takes part in this many products.
 _USES_TO_TURN = 1024
+#: If the blocks take between these shares of the multiprocessors, the next kernel's must not start early. They would
+#: fill some groups of multiprocessors and leave others idle, and a full group gets half the bandwidth for each.
+_CROWDING = 0.5, 0.9
 
 
 class _Plan(NamedTuple):
@@ -23,7 +26,7 @@ class _Plan(NamedTuple):
     copies: tuple[bool | None, ...]
     kernel: tw.kernel
     grid: tuple[int, int, int]
-    constants: tuple[Any, ...]
+    options: tuple[Any, ...]
     #: The shape of the partial sums, if K is split.
     partials: tuple[int, int, int, int] | None
 
@@ -42,13 +45,13 @@ def multiply(
     factors, device = (a, *rights), tw.device(a)
     is_bare = epilogue.bias is epilogue.activation is epilogue.residual is None
     shared = (1 if group_scales[1].shape[1] == shape[1] else GROUP) if group_scales else 0
-    options = a.dtype, tf32, promotes, shared, is_bare, device.processors, device.shared_bytes
-    copies, kernel, grid, constants, split = _plan(tuple(map(layout_of, factors)), shape, *options)
+    facts = a.dtype, tf32, promotes, shared, is_bare, device.processors, device.shared_bytes
+    copies, kernel, grid, options, split = _plan(tuple(map(layout_of, factors)), shape, *facts)
 
     if copies:
         factors = tuple(x if rows is None else packed(x, rows) for x, rows in zip(factors, copies, strict=True))
     partials = tuple(empty(a, split, kernels.sum_dtype_of(as_dtype(a.dtype))) for _ in rights) if split else ()
-    arguments = factors[0], factors[1:] + group_scales, partials, epilogue, *constants
+    arguments = factors[0], factors[1:] + group_scales, partials, epilogue, *options
     tw.launch(None, grid, kernel, arguments, programmatic_dependent_launch=True)
     if split:
         batch, splits, m, n = split
@@ -80,12 +83,15 @@ def _plan(
         *(not right.along_k if right.needs_copy or tiling.packs[1] else None for right in rights),
     )
     partials = (batch, tiling.splits, m, round_up(n, 32) if n > 1 else 1) if tiling.splits > 1 else None
-    kernel, constants = _kernel(problem, tiling, tf32, shared)
-    return _Plan(copies if set(copies) != {None} else (), kernel, tiling.grid(problem), constants, partials)
+    (kernel, constants), grid = _kernel(problem, tiling, tf32, shared), tiling.grid(problem)
+    is_early = not _CROWDING[0] < math.prod(grid) / processors < _CROWDING[1]
+    return _Plan(copies if set(copies) != {None} else (), kernel, grid, (is_early, *constants), partials)
 
 
 def _kernel(problem: Problem, tiling: Tiling, tf32: bool, shared: int) -> tuple[tw.kernel, tuple[Any, ...]]:
-    (rows, columns, depth), hints = tiling[:3], (tiling.stages, tiling.cluster, tiling.warp_groups)
+    rows, columns, depth = tiling[:3]
+    # Memory serves the blocks of a few rows unevenly, so each is best given to whichever multiprocessor is free.
+    hints = tiling.stages, tiling.cluster, tiling.warp_groups, rows > FEW_ROWS
     if rows == 1:
         return kernels.row_kernel, (columns, depth, int(problem.along_k[1] or problem.n == 1))
     if problem.method in ("promoted", "scaled"):
@@ -95,5 +101,5 @@ def _kernel(problem: Problem, tiling: Tiling, tf32: bool, shared: int) -> tuple[
 
 
 @cache
-def _hinted(kernel: tw.kernel, stages: int | None, cluster: int, warp_groups: int | None) -> tw.kernel:
-    return kernel.replace_hints(num_stages=stages, cluster=cluster, num_warp_groups=warp_groups)
+def _hinted(kernel: tw.kernel, stages: int | None, cluster: int, warp_groups: int | None, loops: bool) -> tw.kernel:
+    return kernel.replace_hints(num_stages=stages, cluster=cluster, num_warp_groups=warp_groups, persistent=loops)

@@ -1,7 +1,7 @@
 """Chooses the tiles of a product from its sizes and the device's capacities.
 
 For tensor cores the choice is the candidate that a small formula expects to be fastest. Its constants were fitted to
-times measured on an H100 and an H200; only their ratios matter.
+2,000 times measured on an H200; only their ratios matter.
 """
 
 import itertools
@@ -21,32 +21,35 @@ _STEP_BYTES = 128
 #: many heights matter as much as the many widths, which fill whole waves.
 _TILES = (
     *((8, 64, 4, 5), (16, 64, 4, 5), (32, 64, 2, 8), (48, 64, 2, 7)),
-    *((64, 16, 4, 5), (64, 32, 2, 8), (64, 64, 2, 6), (64, 128, 1, 8), (128, 48, 2, None)),
+    *((8, 128, 2, 6), (16, 128, 2, 5), (32, 128, 2, 5), (16, 256, 1, 6)),
+    *((64, 16, 4, 5), (64, 32, 2, 8), (64, 64, 2, 6), (64, 96, 2, 5), (64, 128, 1, 8), (128, 48, 2, None)),
     *((rows, 64, 1, 8) for rows in (80, 96, 112)),
     *((128, columns, 1, None) for columns in (64, 80, 96, 112, 128, 160, 192, 208, 224, 256)),
     *((rows, 128, 1, None) for rows in (48, 80, 96, 112, 144, 160, 176, 208, 224)),
     *((256, columns, 1, None) for columns in (160, 176, 192)),
     *((rows, 256, 1, None) for rows in (96, 112, 160, 176)),
+    (192, 192, 1, 4),
 )
 _SPLITS = 1, 2, 3, 4, 6, 8, 16, 32, 64
 
 # Times are in microseconds.
 #: A step's products take the first for each result and the second for each row of the factors. Widening adds the third.
-_RESULT_US, _ROW_US, _PROMOTE_US = 1.91e-5, 2.04e-5, 0.0751
-#: Idle multiprocessors lend their power to the others, whose products then take as little as this share of the time.
-_ALONE_SHARE = 0.767
+_RESULT_US, _ROW_US, _PROMOTE_US = 1.88e-5, 1.85e-5, 0.1
+#: Products take this share of their time in a tile that is widened in two parts, and as little as that if other
+#: multiprocessors are idle and lend their power.
+_PARTS_SHARE, _ALONE_SHARE = 1.06, 0.7
 #: For a row to reach one multiprocessor, and to leave L2; and for a byte to leave memory.
-_LOAD_US, _L2_US, _BYTE_US = 0.000839, 8.19e-6, 2.9e-7
-#: How many times as long L2 takes over a misaligned row, and over one that lies outside its array.
-_SLOW, _OUTSIDE = 2.45, 5.0
+_LOAD_US, _L2_US, _BYTE_US = 0.000755, 6.34e-6, 2.37e-7
+#: How many times as long a row takes if it is misaligned, or outside its array; and memory in a wave that is not full.
+_SLOW, _OUTSIDE, _TAIL = 2.45, 4.3, 1.1
 #: How well the slowest of these resources hides the others.
-_OVERLAP = 4.36
-#: For each result to be stored, or to be added up from a split.
-_STORE_US, _PARTIAL_US = 4.42e-5, 2.11e-6
+_OVERLAP = 3.32
+#: For each result to be stored: as it is, after a swap, or with no swap into misaligned rows.
+_STORE_US, _SWAPPED_STORE_US, _SLOW_STORE_US = 4.85e-5, 7e-5, 2.2e-4
+#: For each result of a split to be added up.
+_PARTIAL_US = 1.6e-6
 #: The fixed costs of a launch, a split, a copy, and a pair of blocks.
-_START_US, _SPLIT_US, _PACK_US, _PAIR_US = 1.76, 1.09, 1.12, 0.0799
-#: Products take this much longer in a tile that is widened in two parts, or in a pair.
-_PARTS_SHARE, _PAIR_SHARE = 1.08, 1.01
+_START_US, _SPLIT_US, _PACK_US, _PAIR_US = 1.63, 1.5, 1.25, 0.4
 
 #: No asynchronous tensor cores; those; those with a sum that is widened after each group; and with scales for each.
 Method = Literal["plain", "tensor", "promoted", "scaled"]
@@ -90,7 +93,7 @@ def choose_tiling(problem: Problem, processors: int, shared_bytes: int) -> Tilin
     m, n, k = problem[:3]
     if m > 16 and m % 16:  # rows vary from call to call, and a choice takes a millisecond
         return choose_tiling(problem._replace(m=round_up(m, 16)), processors, shared_bytes)
-    if m == 1 and problem.method in ("plain", "tensor") and not (shared_bytes and _is_row_for_tensor_cores(problem)):
+    if m == 1 and (problem.method == "plain" or (problem.method == "tensor" and (n < 64 or not shared_bytes))):
         tiling, processors = _for_a_row(problem, shared_bytes), processors * (4 if shared_bytes and n > 1 else 1)
     elif shared_bytes and problem.method != "plain":
         return min(_candidates(problem, processors), key=lambda tiling: _time_us(problem, tiling, processors))
@@ -102,12 +105,6 @@ def choose_tiling(problem: Problem, processors: int, shared_bytes: int) -> Tilin
         tiling = Tiling(_fitted(m, 128), _fitted(n, 128), GROUP)
     rows, columns, matrices = tiling.grid(problem)
     return tiling._replace(splits=max(min(processors // (rows * columns * matrices), k // (4 * tiling.depth)), 1))
-
-
-def _is_row_for_tensor_cores(problem: Problem) -> bool:
-    """A long row of 16-bit floats or wider keeps memory busier without them."""
-    is_long = problem.along_k[1] and problem.k >= 8192 and problem.itemsize > 1
-    return problem.method == "tensor" and problem.n >= 64 and not is_long
 
 
 def _for_wide_floats(problem: Problem, processors: int) -> Tiling:
@@ -142,15 +139,10 @@ def _candidates(problem: Problem, processors: int) -> Iterator[Tiling]:
         rows, columns, matrices = tile.grid(problem)
         least = GROUP * RUN if problem.method == "scaled" else 2 * tile.depth
         most = max(min(2 * processors // (rows * columns * matrices), problem.k // least), 1)
-        for packs in packings:
-            yield from (tile._replace(splits=count, packs=packs) for count in _SPLITS if count <= most)
-            if (
-                rows > 1
-                and tile.rows > 64
-                and tile.columns * problem.rights >= 128
-                and (any(problem.slow) or rows >= 16)
-            ):
-                yield tile._replace(cluster=2, packs=packs)
+        clusters = (1, 2) if rows > 1 else (1,)
+        for packs, splits, cluster in itertools.product(packings, _SPLITS, clusters):
+            if splits <= most:
+                yield tile._replace(splits=splits, cluster=cluster, packs=packs)
 
 
 def _tiles(problem: Problem) -> Iterator[Tiling]:
@@ -166,9 +158,9 @@ def _tiles(problem: Problem) -> Iterator[Tiling]:
             continue
         if (rows < 64 and not 0 <= rows - problem.m < 16) or (width < 32 and problem.n > width):
             continue
-        if sums > 128 * 256 and (
-            problem.itemsize != 2 or problem.rights > 1 or not problem.is_bare or any(problem.slow)
-        ):
+        if rows < 64 and width > 128 and (problem.rights > 1 or promotes):
+            continue
+        if sums > 128 * 256 and (problem.itemsize != 2 or problem.rights > 1 or not problem.is_bare):
             continue
         if promotes and sums > 128 * WIDEST_PROMOTED and (rows, columns) != (128, 256):
             continue
@@ -192,23 +184,24 @@ def _time_us(problem: Problem, tiling: Tiling, processors: int) -> float:
     unit = GROUP * RUN if problem.method == "scaled" and tiling.splits > 1 else tiling.depth
     steps = cdiv(k, unit * tiling.splits) * unit * itemsize / _STEP_BYTES
 
-    products_us = (rows * columns * _RESULT_US + (rows + columns) * _ROW_US) * _PAIR_SHARE ** (tiling.cluster - 1)
+    products_us = rows * columns * _RESULT_US + (rows + columns) * _ROW_US
     if problem.method != "tensor":
         products_us = (products_us + _PROMOTE_US) * (_PARTS_SHARE if columns > WIDEST_PROMOTED else 1)
     slow = [is_slow and not packs for is_slow, packs in zip(problem.slow, tiling.packs, strict=True)]
     inside = m / grid[0], n * rights / grid[1]
     fetched = inside[0] * _SLOW ** slow[0] + inside[1] * _SLOW ** slow[1] / tiling.cluster
-    fetched += (rows - inside[0] + (columns - inside[1]) / tiling.cluster) * _OUTSIDE
-    waves = cdiv(blocks, processors)
+    outside = rows - inside[0] + columns - inside[1]
+    waves, new_bytes = cdiv(blocks, processors), sum(sizes) / (blocks * steps or 1)
+    store_us = _SWAPPED_STORE_US if rows % 64 else _SLOW_STORE_US if n % 8 and tiling.splits == 1 else _STORE_US
 
     def wave_us(busy: int) -> float:
         step_us = _overlapped(
             products_us * (_ALONE_SHARE + (1 - _ALONE_SHARE) * busy / processors),
-            (rows + columns) * _LOAD_US,
+            (rows + columns + outside * _OUTSIDE) * _LOAD_US,
             fetched * _L2_US * busy,
-            sum(sizes) * _BYTE_US * busy / (blocks * steps or 1),
+            new_bytes * _BYTE_US * busy * (_TAIL if waves > 1 and busy < processors else 1),
         )
-        return steps * step_us + rows * columns * _STORE_US
+        return steps * step_us + rows * columns * store_us
 
     time_us = _START_US + (waves - 1) * wave_us(processors) + wave_us(blocks - (waves - 1) * processors)
     if tiling.splits > 1:
