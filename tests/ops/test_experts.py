@@ -7,6 +7,7 @@ import torch
 from tilewright import ops
 from tilewright._bench.operators import TABLE
 from tilewright._bench.operators.entries import copied, in_float64, relative_error
+from tilewright.ops._experts import grouped
 
 
 def assert_right(name, tolerance=1e-5, **arguments):
@@ -68,6 +69,15 @@ def test_one_expert_may_get_every_token_and_absent_ones_add_nothing():
 def test_every_tile_is_right_and_repeats_on_a_gpu(shape):
     arguments = layer(*shape, device="cuda", dtype=torch.bfloat16)
     assert torch.equal(assert_right("fused_moe", 8e-3, **arguments), ops.fused_moe(**arguments))
+
+
+@pytest.mark.parametrize("target", ["emulate:sm_90", pytest.param("sm_90", marks=pytest.mark.gpu)], indirect=True)
+def test_rows_that_many_tiles_read_are_first_copied_into_order(device, monkeypatch):
+    monkeypatch.setattr(grouped, "_TILES_TO_COPY", 1)
+    monkeypatch.setattr(grouped, "_BAND", 4)
+    arguments = layer(200, 2, 2, 64, 136, device=device, dtype=torch.bfloat16)
+    arguments["topk_ids"][::7, 1] = -1
+    assert_right("fused_moe", 8e-3, **arguments)
 
 
 def test_empty_work():

@@ -14,6 +14,12 @@ from tilewright.ops._operator import operator
 from tilewright.ops._rows.tiling import launch_next
 
 _PLAN_TILES, _PLAN_GROUPS = 4, 128
+#: Blocks go down so many tiles of rows before they move on to the next columns; half as many if groups are small.
+_BAND = 16
+#: Rows that are gathered multiply a little more slowly. If so many tiles read each, they are first copied into order.
+_TILES_TO_COPY, _COPIED = 32, 2048
+#: With this much of K for each multiprocessor, to draw blocks from a counter gains more than a dependent launch does.
+_LONG_DEPTH = 2**16
 
 
 def grouped_mm(mat_a: Array, mat_b: Array, offs: Array) -> Array:
@@ -48,7 +54,7 @@ def _grouped_mm(mat_a: Array, mat_b: Array, offs: Array) -> Iterator[Array]:
         return
     a, b, result = (mat_a, mat_b, out) if is_stack else (mat_b.T, swapped(mat_a, 1, 2), out.T)
     tiles = choose_tiles(a, a.shape[0], b.shape[0], b.shape[2])
-    multiply_groups(a, None, (b,), plan_tiles(offs, a.shape[0], tiles.rows, with_rest=True), tiles, result)
+    multiply_groups(a, None, b[:, None], plan_tiles(offs, a.shape[0], tiles.rows, with_rest=True), tiles, result)
 
 
 @_grouped_mm.gradient
@@ -79,24 +85,30 @@ def choose_tiles(a: Array, rows: int, groups: int, columns: int) -> Tiles:
 
 
 def plan_tiles(ends: Array, rows: int, tile_rows: int, with_rest: bool) -> Array:
-    """For each tile of rows its group, its first row and its group's end. Spare tiles come last, and are empty.
+    """For each tile of rows: its group, its first row, its group's end, and the number of tiles. Spare ones come last.
 
     `with_rest`, the rows past the last group are one more.
     """
     groups = ends.shape[0] + with_rest
-    plan = empty(ends, (3, (rows + min(groups, rows) * (tile_rows - 1)) // tile_rows), tw.int32)
+    plan = empty(ends, (4, (rows + min(groups, rows) * (tile_rows - 1)) // tile_rows), tw.int32)
     launch_next(plan_kernel, (tw.cdiv(plan.shape[1], _PLAN_TILES),), ends, plan, groups, rows, tile_rows)
     return plan
 
 
 def multiply_groups(
-    a: Array, sources: Array | None, rights: tuple[Array, ...], plan: Array, tiles: Tiles, out: Array,
-    activation: Any = None,
-) -> None:  # fmt: skip
-    """Row `i` of `out` comes from row `sources[i]` of `a`. With two `rights`, the first is the other's gate."""
-    columns = tiles.columns // len(rights)
-    grid, kernel = (plan.shape[1], tw.cdiv(out.shape[1], columns)), _hinted(rows_kernel, tiles.stages)
-    launch_next(kernel, grid, a, sources, rights, plan, out, activation, tiles.rows, columns, tiles.depth)
+    a: Array, sources: Array | None, rights: Array, plan: Array, tiles: Tiles, out: Array, activation: Any = None
+) -> None:
+    """Row `i` of `out` comes from row `sources[i]` of `a`. `rights` is (groups, 1, K, N), or with a gate 2."""
+    groups, count = rights.shape[:2]
+    columns = tw.cdiv(out.shape[1], width := tiles.columns // count)
+    if sources is not None and tiles.rows > 64 and columns >= _TILES_TO_COPY:
+        scattered, a = a, empty(a, (sources.shape[0], a.shape[1]))
+        launch_next(gather_kernel, (a.shape[0], tw.cdiv(a.shape[1], _COPIED)), scattered, sources, a)
+        sources = None
+    band, blocks = _BAND if out.shape[0] > 4 * tiles.rows * groups else _BAND // 2, plan.shape[1] * columns
+    arguments = a, sources, rights, plan, out, band, activation, count, tiles.rows, width, tiles.depth
+    is_short = blocks * a.shape[1] < _LONG_DEPTH * tw.device(a).processors
+    tw.launch(None, (blocks,), _hinted(rows_kernel, tiles.stages), arguments, programmatic_dependent_launch=is_short)
 
 
 @cache
@@ -119,41 +131,56 @@ def plan_kernel(ends: tw.Array, plan: tw.Array, groups: int, rows: int, BM: Int)
     group = earlier = tw.zeros(_PLAN_TILES, tw.int32)
     total = tw.int32(0)
     for first in range(0, groups, _PLAN_GROUPS):
-        start, stop = _bounds(ends, first + tw.arange(_PLAN_GROUPS, dtype=tw.int32), rows)
-        counts = tw.cdiv(stop - start, BM)
+        some = first + tw.arange(_PLAN_GROUPS, dtype=tw.int32)
+        start, stop = _bounds(ends, some, rows)
+        counts = tw.where(some < groups, tw.cdiv(stop - start, BM), 0)
         is_earlier = total + tw.cumsum(counts) <= tiles[:, None]
         group += tw.sum(is_earlier, 1)
         earlier += tw.sum(tw.where(is_earlier, counts, 0), 1)
         total += tw.sum(counts)
     start, stop = _bounds(ends, group, rows)
-    for field, values in zip(range(3), (group, start + (tiles - earlier) * BM, tw.where(group < groups, stop, 0))):  # noqa: B905
+    fields = group, start + (tiles - earlier) * BM, stop, tw.full(_PLAN_TILES, min(total, plan.shape[1]), tw.int32)
+    for field, values in enumerate(fields):
         tw.store(plan, (field, tw.bid(0)), values[None])
 
 
-# Every load depends on the row, so the compiler cannot see that neighbouring rows share their right factors.
-@tw.kernel(block_band=16)
+@tw.kernel
+def gather_kernel(a: tw.Array, sources: tw.Array, out: tw.Array) -> None:
+    tw.grid_dependency_control_wait()
+    tw.grid_dependency_control_launch_dependents()
+    i, j = tw.bid(0), tw.bid(1)
+    tw.store(out, (i, j), tw.load(a, (tw.load(sources, i, ()), j), (1, _COPIED)))
+
+
+# The kernel orders its own blocks, since only the plan knows how many tiles there are. With spare ones among them,
+# neighbours that share a right factor would fall out of step.
+@tw.kernel(block_band=1)
 def rows_kernel(
-    a: tw.Array, sources: Any, rights: Any, plan: tw.Array, out: tw.Array, ACTIVATION: tw.Constant[Any], BM: Int,
-    BN: Int, BK: Int,
+    a: tw.Array, sources: Any, rights: tw.Array, plan: tw.Array, out: tw.Array, band: int,
+    ACTIVATION: tw.Constant[Any], RIGHTS: Int, BM: Int, BN: Int, BK: Int,
 ) -> None:  # fmt: skip
     tw.grid_dependency_control_wait()
     tw.grid_dependency_control_launch_dependents()
-    group, start, stop = tuple(tw.load(plan, (field, tw.bid(0)), ()) for field in range(3))
-    if start >= stop:
+    tiles, columns = tw.load(plan, (3, 0), ()), tw.cdiv(out.shape[1], BN).astype(tw.int32)
+    if tw.bid(0) >= tiles * columns:
         return
+    first = tw.bid(0) // (band * columns) * band
+    j, i = tw.divmod(tw.bid(0) - first * columns, tw.minimum(tiles - first, band))
+    group, start, stop = tuple(tw.load(plan, (field, first + i), ()) for field in range(3))
     if sources is not None:
         rows = start + tw.arange(BM, dtype=tw.int32)
         rows = tw.gather(sources, rows, mask=rows < stop, padding_value=-1)
-    sums = (tw.zeros((BM, BN), sum_dtype(a.dtype)),) * len(rights)
-    for k in range(tw.where(group < rights[0].shape[0], tw.cdiv(a.shape[1], BK), 0)):
-        if sources is None:  # the next group's rows load faster than padding, and their results are dropped
-            left = tw.load_at(a, (start, k * BK), (BM, BK))
-        else:
-            left = tw.load_advanced_indexing(a, (rows, tw.Slice(k * BK, BK)))
-        sums = tuple(
-            tw.mma(left, tw.load(rights[r], (group, k, tw.bid(1)), (1, BK, BN))[0], sums[r]) for r in range(len(rights))
-        )
-    Epilogue(out.slice(0, start, stop), activation=ACTIVATION).store((0, tw.bid(1)), *sums)
+    sums = tw.zeros((BM, RIGHTS * BN), sum_dtype(a.dtype))
+    if group < rights.shape[0]:
+        for k in range(tw.cdiv(a.shape[1], BK)):
+            if sources is None:  # the next group's rows load faster than padding, and their results are dropped
+                left = tw.load_at(a, (start, k * BK), (BM, BK))
+            else:
+                left = tw.load_advanced_indexing(a, (rows, tw.Slice(k * BK, BK)))
+            parts = tuple(tw.load(rights, (group, r, k, j), (1, 1, BK, BN))[0, 0] for r in range(RIGHTS))
+            sums = tw.mma(left, tw.cat(parts, 1) if RIGHTS > 1 else parts[0], sums)
+    each = tuple(sums[:, r * BN : (r + 1) * BN] for r in range(RIGHTS))
+    Epilogue(out.slice(0, start, stop), activation=ACTIVATION).store((0, j), *each)
 
 
 @tw.kernel

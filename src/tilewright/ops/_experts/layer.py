@@ -53,9 +53,9 @@ def _fused_moe(
             sort_kernel, (experts,), topk_ids.reshape(-1), ends, sources, places, k, 256 if pairs <= 512 else 4096
         )
         up, down = (choose_tiles(out, pairs, experts, columns) for columns in (2 * inner, hidden))
-        plan, both = plan_tiles(ends, pairs, up.rows, with_rest=False), swapped(w1, 1, 2)
-        multiply_groups(hidden_states, sources, (both[..., :inner], both[..., inner:]), plan, up, gated, activation)
-        multiply_groups(gated, None, (swapped(w2, 1, 2),), plan, down, results)
+        plan, both = plan_tiles(ends, pairs, up.rows, with_rest=False), w1.reshape(experts, 2, inner, hidden)
+        multiply_groups(hidden_states, sources, swapped(both, 2, 3), plan, up, gated, activation)
+        multiply_groups(gated, None, swapped(w2, 1, 2)[:, None], plan, down, results)
     grid = tokens, tw.cdiv(hidden, _COLUMNS)
     launch_next(mix_kernel, grid, results, places.reshape(tokens, k), topk_weights, topk_ids, out, experts, k)
 
