@@ -20,14 +20,16 @@ from tilewright.ops._operator import operator
 from tilewright.ops._rows.tiling import launch_next
 
 _DTYPES = (*HALVES, tw.float32)
-#: The rows of the input and the depth of each tile for tensor cores. All have 128 outputs.
+#: The rows of the input and the depth of each tile for tensor cores. They have 128 outputs, or else 64.
 _TILES = (8, 256), (16, 256), (32, 256), (64, 256), (128, 128), (256, 64)
 _SPLITS = 1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32
 #: With so many steps to a block, steps twice as deep save more instructions than their later start costs.
-_MANY_STEPS = 32
-# Estimates of microseconds on an H100, of which only the ratios matter. For each step of 1 along K: to convert a
+_MANY_STEPS = 4
+#: So many blocks of 64 outputs fit a multiprocessor, and can even out a small layer among them all.
+_NARROW_BLOCKS = 3
+# Microseconds on Hopper, of which only the ratios matter. For each step of 1 along K: to convert a
 # tile's weights, to multiply them by one row, and for memory to bring them to every multiprocessor.
-_CONVERT_US, _ROW_US, _MEMORY_US = 2.0e-3, 2.2e-5, 2.9e-3
+_CONVERT_US, _ROW_US, _MEMORY_US = 2.8e-3, 2.2e-5, 2.9e-3
 _BLOCK_US, _SPLIT_US, _PARTIAL_US = 0.5, 1.5, 2.6e-6
 
 
@@ -93,12 +95,16 @@ def _choose_tiling(m: int, n: int, k: int, is_half: bool, processors: int, share
 
     def time_us(tiling: Tiling) -> float:
         blocks = tw.cdiv(m, tiling.rows) * tw.cdiv(n, tiling.columns) * tiling.splits
-        waves, depth = tw.cdiv(blocks, processors), round_up(tw.cdiv(k, tiling.splits), tiling.depth)
+        share, depth = tiling.columns / 128, round_up(tw.cdiv(k, tiling.splits), tiling.depth)
+        if share < 1 and blocks > _NARROW_BLOCKS * processors:
+            return math.inf
+        waves = max(tw.cdiv(blocks, processors) * share, 1)
         step_us = max(_CONVERT_US, _CONVERT_US / 2 + tiling.rows * _ROW_US)
-        total = depth * max(waves * step_us, blocks / processors * _MEMORY_US) + waves * _BLOCK_US
+        total = depth * max(waves * step_us, blocks * share / processors * _MEMORY_US) + waves * _BLOCK_US
         return float(total + (tiling.splits > 1) * (_SPLIT_US + tiling.splits * m * n * _PARTIAL_US))
 
-    tiles = [(rows, depth) for rows, depth in _TILES if rows >= min(m, 128)]
-    best = min((Tiling(rows, 128, depth, splits=count) for rows, depth in tiles for count in _SPLITS), key=time_us)
-    is_long = best.rows <= FEW_ROWS and k >= _MANY_STEPS * best.depth * best.splits
+    tiles = [(rows, 128, depth) for rows, depth in _TILES if rows >= min(m, 128)]
+    tiles += [(rows, 64, depth) for rows, _, depth in tiles if rows <= FEW_ROWS]
+    best = min((Tiling(*tile, splits=count) for tile in tiles for count in _SPLITS), key=time_us)
+    is_long = best.rows <= FEW_ROWS and best.columns == 128 and k >= _MANY_STEPS * best.depth * best.splits
     return best._replace(depth=2 * best.depth) if is_long else best
