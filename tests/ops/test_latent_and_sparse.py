@@ -12,7 +12,6 @@ from tilewright._bench.operators.decode import latent_case
 from tilewright._bench.operators.entries import Maker, copied, in_float64, relative_error, results_of
 from tilewright._bench.operators.sparse import sparse_case
 from tilewright._explain.subjects import rehearse
-from tilewright.ops._attention import decode
 
 natively = pytest.mark.parametrize("target", ["cpu", pytest.param("sm_90", marks=pytest.mark.gpu)], indirect=True)
 
@@ -38,8 +37,7 @@ def sparse(device, lengths, **options):
 
 
 @natively
-def test_unused_pages_are_never_read_and_a_page_outside_the_cache_is_zeros(device, monkeypatch):
-    monkeypatch.setattr(decode, "_MANY_MERGED", 0)  # as for a large batch
+def test_unused_pages_are_never_read_and_a_page_outside_the_cache_is_zeros(device):
     arguments = latent(device, [130, 0, 700, 64])
     cache, table = arguments["k_cache"], arguments["block_table"]
     arguments["k_cache"] = torch.cat([cache, torch.full_like(cache[:1], torch.nan)])

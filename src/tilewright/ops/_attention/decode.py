@@ -13,7 +13,7 @@ from tilewright.ops._attention.softmax import product, start_softmax
 
 #: A worker with fewer steps than this costs more to merge than it saves.
 _FEWEST_STEPS = 2
-_STEP_BYTES, _MERGED_SLOTS, _MANY_MERGED = 32768, 32, 2**20
+_STEP_BYTES, _MERGED_SLOTS = 32768, 32
 
 
 class Tiles(NamedTuple):
@@ -122,8 +122,8 @@ def _merge(shares: Shares, out: Array, lse: Array, size: int) -> None:
     (_, tokens, heads, _), cut = out.shape, min(shares.sequences, shares.workers)
     if shares.workers >= 8 * shares.sequences:
         kernel, slots, rows = _merge_many, _MERGED_SLOTS // tw.cdiv(size, 256), 1
-    else:  # a block for each row is quickest, as long as all can run at once
-        kernel, slots, rows = (merge, 8, 1) if cut * tokens * heads * size < _MANY_MERGED else (merge, 2, 4)
+    else:
+        kernel, slots, rows = merge, 4 if size <= 128 else 2, 4
     _launch(kernel, (tokens * tw.cdiv(heads, rows), cut), shares, out, lse, slots, rows, size)
 
 
@@ -162,6 +162,8 @@ def _choose(
         return decode, tiles(128, 64, 32, 16), device.processors
     if rows > 16:
         return _decode_few, tiles(64, 64, 32, 64), device.processors
-    # The tensor cores take 64 keys or values by as few as 8 queries.
+    # The tensor cores take 64 keys or values by as few as 8 queries. Boxes with padding are slower than gathers.
     few = tiles(max(rows, 8), max(keys, 64), 64, 64)
+    if size % 64 or value_size % 64:
+        few = tiles(max(rows, 8), few.BN, 32, 1)._replace(BOX=0)
     return _decode_few, few, device.processors * (2 if device.shared_bytes > few.BN * (few.D + few.DV) * 8 else 1)
