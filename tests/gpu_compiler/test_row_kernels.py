@@ -121,6 +121,20 @@ def centred_rows(x, out, totals):
     tw.store(totals, 0, tw.sum(sums, 0))
 
 
+@tw.kernel
+def two_sums(x, out):
+    sums = squares = tw.zeros((1, 4096), tw.float32)
+    for i in range(x.shape[0]):
+        row = tw.load(x, (i, 0), (1, 4096))
+        sums, squares = sums + row / tw.sum(row), squares + row * row
+    tw.store(out, (0, 0), tw.cat((sums, squares), 0))
+
+
+def test_a_loop_gets_the_threads_for_its_own_tiles_and_not_for_larger_ones_after_it():
+    x, out = np.zeros((2, 2, 4096), np.float32)
+    assert tw.compile(two_sums, (x, out), target="emulate:sm_90").resources.threads == 4096 // 16
+
+
 def test_a_loop_over_unaligned_rows_prefetches_sectors_and_keeps_rows_apart(run):
     x, out, totals = integers(7, 2001), poisoned(7, 2001), poisoned(2001)
     run(centred_rows, (1,), x, out, totals)

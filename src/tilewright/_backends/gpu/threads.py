@@ -20,13 +20,12 @@ def plain_threads(function: Function, target: Target) -> int:
         return function.hints["num_warp_groups"] * target.group_threads
     ops = list(function.body.walk())
     threads = _largest(ops) // _ELEMS_PER_THREAD
-    if not any(op.kind in LOOPS or (op.kind in _MIXING and op.operands[0].size > target.lanes) for op in ops):
+    loops = [list(op.walk()) for op in ops if op.kind in LOOPS]
+    if not loops and not any(op.kind in _MIXING and op.operands[0].size > target.lanes for op in ops):
         threads = max(threads, min(_bytes_read(ops) // _BYTES_PER_THREAD, _largest(ops) // _FEWEST_ELEMS))
-    elif _longest_fold(ops) > _ELEMS_PER_THREAD * target.lanes:  # its warps must meet anyway
+    elif not loops and _longest_fold(ops) > _ELEMS_PER_THREAD * target.lanes:  # its warps must meet anyway
         threads, usual = _largest(ops) // _ELEMS_IN_LONG_ROWS, _WARPS_IN_LONG_ROWS * target.lanes
-        if _largest(ops) <= _MOST_ELEMS * usual and not any(op.kind in LOOPS for op in ops):
-            threads = min(threads, usual)
-    loops = (list(op.walk()) for op in ops if op.kind in LOOPS)
+        threads = min(threads, usual) if _largest(ops) <= _MOST_ELEMS * usual else threads
     if loop := next((inner for inner in loops if any(op.kind in READS for op in inner)), None):
         threads = max(threads, _largest(loop) // _ELEMS_IN_LOOPS)
         if not any(op.kind == "reduce" for op in loop):  # which costs each thread the same, however little it has
