@@ -65,16 +65,15 @@ def paged_cache(keys: Array, values: Array, table: Array | None, lengths: Any, a
     return Cache(keys, values, table, page, capacity if lengths is None else lengths, added, capacity)
 
 
-@tw.kernel(num_stages=1)
+@tw.kernel
 def append(cache: Cache, k: Array, v: Array, HEADS: Int, D: Int, DV: Int) -> None:
     tw.grid_dependency_control_launch_dependents()
     tw.grid_dependency_control_wait()
-    token, batch = tw.bid(0), tw.bid(1)
+    token, batch, i = tw.bid(0), tw.bid(1), tw.bid(2)
+    keys = tw.load(k, (batch, token, i, 0), (1, 1, HEADS, D))
+    values = tw.load(v, (batch, token, i, 0), (1, 1, HEADS, DV))
     old = cache.old_length(batch)
-    if token < cache.capacity - old:
-        page, row = cache.place(batch, old + token)
-        for i in range(tw.cdiv(k.shape[2], HEADS)):
-            keys = tw.load(k, (batch, token, i, 0), (1, 1, HEADS, D))
-            values = tw.load(v, (batch, token, i, 0), (1, 1, HEADS, DV))
-            tw.store(cache.keys, (page, row, i, 0), keys)
-            tw.store(cache.values, (page, row, i, 0), values)
+    page, row = cache.place(batch, old + token)
+    page = tw.where(token < cache.capacity - old, page, -1)  # behind a branch, the loads would wait for the length
+    tw.store(cache.keys, (page, row, i, 0), keys)
+    tw.store(cache.values, (page, row, i, 0), values)

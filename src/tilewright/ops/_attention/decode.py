@@ -112,7 +112,8 @@ def run_decode(
         parts = empty(lse, (slots, tokens, heads, value_size)), empty(lse, (slots, heads, tokens))
         shares = Shares(sequences, workers, marks, *parts)
     if k is not None:
-        _launch(append, (k.shape[1], sequences), cache, k, v, min(power_of_two(kv_heads), 8), tiles.D, tiles.DV)
+        some = min(power_of_two(kv_heads), 8)
+        _launch(append, (k.shape[1], sequences, tw.cdiv(kv_heads, some)), cache, k, v, some, tiles.D, tiles.DV)
     _launch(kernel, columns * (workers if shares else sequences), q, qv, cache, sinks, out, lse, rules, shares, *tiles)
     if shares:
         _merge(shares, out, lse, tiles.DV)
