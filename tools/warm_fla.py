@@ -2,7 +2,7 @@
 
     for i in $(seq 0 11); do python tools/warm_fla.py $i 12 deltanet recurrent & done; wait
 
-It times nothing and stores no choice, so FLA still tunes itself as it would have. It has not run on a GPU.
+It times nothing and stores no choice, so FLA still tunes itself as it would have.
 """
 
 import itertools
