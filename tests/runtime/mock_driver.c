@@ -80,6 +80,7 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Module* function, i
 int cuTensorMapEncodeTiled(TensorMap* map, int type, uint32_t rank, uint64_t address, const uint64_t* extents,
                            const uint64_t* strides, const uint32_t* box, const uint32_t* steps, int interleave,
                            int swizzle, int promotion, int fill) {
+  if (!contexts[depth]) return INVALID_CONTEXT;
   if ((uintptr_t)map % 64 || address % 16 || rank < 1 || rank > 5) return INVALID_VALUE;
   memset(map, 0, 128);
   *map = (TensorMap){address, {0}, {0}, {0}, type, rank, interleave, swizzle, promotion, fill};

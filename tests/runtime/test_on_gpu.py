@@ -122,6 +122,13 @@ def test_a_thread_that_has_never_used_cuda():
     assert (y == 3).all()
 
 
+def test_such_a_thread_encodes_tensor_maps():
+    a, b, c = small_integers(256, 128), small_integers(128, 128), zeros(256, 128)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(matmul[2, 1], a, b, c).result()
+    assert torch.equal(c.double(), a.double() @ b.double())
+
+
 def test_another_context_is_current():
     """As when the arrays are on another GPU than the current one."""
     x, y = zeros(128), zeros(128)

@@ -88,7 +88,7 @@ _scratch = _Scratch()
 class _TensorMaps(dict[int, bytes]):
     """The encoded tensor map of one shape and strides, at each address where it was lately seen."""
 
-    def __init__(self, map_: TensorMap, array: ArrayArgument) -> None:
+    def __init__(self, map_: TensorMap, array: ArrayArgument, device: int) -> None:
         extents, strides, box = map_.geometry(array.shape, array.strides)
         rank = len(extents)
         self._encode = driver.library().cuTensorMapEncodeTiled
@@ -102,11 +102,15 @@ class _TensorMaps(dict[int, bytes]):
             (c_uint32 * rank)(*[1] * rank),
             *(_NO_INTERLEAVE, SWIZZLES[map_.swizzle_bytes], PROMOTIONS[fetch_bytes], _FILL_ZERO),
         )
-        self._subject = (map_, array.shape, array.strides)
+        self._subject, self._device = (map_, array.shape, array.strides), device
 
     def __missing__(self, address: int) -> bytes:
         buffer = _scratch.tensor_map
-        if status := self._encode(buffer, *self._element, c_void_p(address), *self._geometry):
+        arguments = buffer, *self._element, c_void_p(address), *self._geometry
+        if (status := self._encode(*arguments)) in driver.WRONG_CONTEXT:  # as in a thread that has never used CUDA
+            with driver.on_device(self._device):
+                status = self._encode(*arguments)
+        if status:
             map_, shape, strides = self._subject
             raise driver.failure(f"encoding {map_} for shape {shape} and strides {strides} at {address:#x}", status)
         if len(self) >= _CACHED_ADDRESSES:
@@ -115,11 +119,11 @@ class _TensorMaps(dict[int, bytes]):
         return encoded
 
 
-def _maps_of(map_: TensorMap, argument: Argument) -> Any:
+def _maps_of(map_: TensorMap, argument: Argument, device: int) -> Any:
     """Gives an array's map by its address, or else is a function from a list's addresses to their maps."""
     if not isinstance(argument, list):
-        return _TensorMaps(map_, cast(ArrayArgument, argument))
-    items = [_TensorMaps(map_, item) for item in argument]
+        return _TensorMaps(map_, cast(ArrayArgument, argument), device)
+    items = [_TensorMaps(map_, item, device) for item in argument]
     return lambda addresses: b"".join(map(_TensorMaps.__getitem__, items, addresses))
 
 
@@ -168,7 +172,7 @@ class CudaLauncher:
     def bind(self, grid: Grid, arguments: Sequence[Argument], early: bool = False) -> BoundLauncher:
         interface, pieced_grid = self._interface, self._interface.in_pieces(grid)
         paired, early = interface.cluster_blocks(grid) > 1, early and self._starts_early
-        maps = [_maps_of(map_, arguments[map_.argument]) for map_ in interface.tensor_maps]
+        maps = [_maps_of(map_, arguments[map_.argument], self._device) for map_ in interface.tensor_maps]
         tables = [ListTable(arguments[position]).at for position in self._positions("table")]
 
         def bind_part(first_block: Sequence[int], blocks: Sequence[int]) -> BoundLauncher:
