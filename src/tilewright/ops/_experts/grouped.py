@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 import tilewright as tw
@@ -11,7 +10,7 @@ from tilewright.ops._arrays import FLOATS, Array, Int, dtype_of, empty, sum_dtyp
 from tilewright.ops._checks import check
 from tilewright.ops._gemm.epilogue import Epilogue, store_tile
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.tiling import launch_next
+from tilewright.ops._rows.tiling import hinted, launch_next
 
 _PLAN_TILES, _PLAN_GROUPS = 4, 128
 #: Blocks go down so many tiles of rows before they move on to the next columns; half as many if groups are small.
@@ -50,7 +49,7 @@ def _grouped_mm(mat_a: Array, mat_b: Array, offs: Array) -> Iterator[Array]:
     if out.ndim > 2:
         tiles = choose_tiles(mat_a, m * out.shape[0], out.shape[0], n)
         grid = tw.cdiv(m, tiles.rows), tw.cdiv(n, tiles.columns), out.shape[0]
-        launch_next(_hinted(depths_kernel, tiles.stages), grid, mat_a, mat_b, offs, out, *tiles[:3])
+        launch_next(hinted(depths_kernel, num_stages=tiles.stages), grid, mat_a, mat_b, offs, out, *tiles[:3])
         return
     a, b, result = (mat_a, mat_b, out) if is_stack else (mat_b.T, swapped(mat_a, 1, 2), out.T)
     tiles = choose_tiles(a, a.shape[0], b.shape[0], b.shape[2])
@@ -108,12 +107,8 @@ def multiply_groups(
     band, blocks = _BAND if out.shape[0] > 4 * tiles.rows * groups else _BAND // 2, plan.shape[1] * columns
     arguments = a, sources, rights, plan, out, band, activation, count, tiles.rows, width, tiles.depth
     is_short = blocks * a.shape[1] < _LONG_DEPTH * tw.device(a).processors
-    tw.launch(None, (blocks,), _hinted(rows_kernel, tiles.stages), arguments, programmatic_dependent_launch=is_short)
-
-
-@cache
-def _hinted(kernel: tw.kernel, stages: int | None) -> tw.kernel:
-    return kernel.replace_hints(num_stages=stages)
+    kernel = hinted(rows_kernel, num_stages=tiles.stages)
+    tw.launch(None, (blocks,), kernel, arguments, programmatic_dependent_launch=is_short)
 
 
 def _bounds(ends: tw.Array, group: Any, size: Any) -> tuple[tw.Tile, tw.Tile]:

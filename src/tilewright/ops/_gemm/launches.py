@@ -1,7 +1,7 @@
 """Runs a product: copies the factors that would load slowly, multiplies, and adds up the parts of a split K."""
 
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import tilewright as tw
@@ -11,6 +11,7 @@ from tilewright.ops._gemm.epilogue import Epilogue
 from tilewright.ops._gemm.kernels import FEW_ROWS, GROUP, WIDEST_PROMOTED
 from tilewright.ops._gemm.packing import Layout, Storage, layout_of, packed, storage_of
 from tilewright.ops._gemm.tiling import Method, Problem, Tiling, choose_tiling
+from tilewright.ops._rows.tiling import hinted
 
 #: With fewer multiply-adds than this, a launch costs more than any copy saves.
 _LEAST_WORK = 2**22
@@ -90,16 +91,12 @@ def _plan(
 
 def _kernel(problem: Problem, tiling: Tiling, tf32: bool, shared: int) -> tuple[tw.kernel, tuple[Any, ...]]:
     rows, columns, depth = tiling[:3]
-    # Memory serves the blocks of a few rows unevenly, so each is best given to whichever multiprocessor is free.
-    hints = tiling.stages, tiling.cluster, tiling.warp_groups, rows > FEW_ROWS
     if rows == 1:
         return kernels.row_kernel, (columns, depth, int(problem.along_k[1] or problem.n == 1))
+    hints = {"num_stages": tiling.stages, "cluster": tiling.cluster, "num_warp_groups": tiling.warp_groups}
+    # Memory serves the blocks of a few rows unevenly, so each is best given to whichever multiprocessor is free.
+    hints["persistent"] = rows > FEW_ROWS
     if problem.method in ("promoted", "scaled"):
         parts = 2 if columns > WIDEST_PROMOTED else 1
-        return _hinted(kernels.promoting_kernel, *hints), (rows, columns // parts, parts, shared or 1)
-    return _hinted(kernels.product_kernel, *hints), (rows, columns, depth, tf32)
-
-
-@cache
-def _hinted(kernel: tw.kernel, stages: int | None, cluster: int, warp_groups: int | None, loops: bool) -> tw.kernel:
-    return kernel.replace_hints(num_stages=stages, cluster=cluster, num_warp_groups=warp_groups, persistent=loops)
+        return hinted(kernels.promoting_kernel, **hints), (rows, columns // parts, parts, shared or 1)
+    return hinted(kernels.product_kernel, **hints), (rows, columns, depth, tf32)

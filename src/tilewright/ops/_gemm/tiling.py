@@ -91,7 +91,7 @@ class Tiling(NamedTuple):
 @lru_cache(4096)
 def choose_tiling(problem: Problem, processors: int, shared_bytes: int) -> Tiling:
     m, n, k = problem[:3]
-    if m > 16 and m % 16:  # rows vary from call to call, and a choice takes a millisecond
+    if m > 16 and m % 16:  # rows vary from call to call, and a choice takes milliseconds
         return choose_tiling(problem._replace(m=round_up(m, 16)), processors, shared_bytes)
     if m == 1 and (problem.method == "plain" or (problem.method == "tensor" and (n < 64 or not shared_bytes))):
         tiling, processors = _for_a_row(problem, shared_bytes), processors * (4 if shared_bytes and n > 1 else 1)

@@ -18,8 +18,7 @@ import tilewright as tw
 from tilewright.ops._arrays import Array, Bool, dtype_of, empty, is_tensor
 from tilewright.ops._checks import check, check_array
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.passes import with_warp_groups
-from tilewright.ops._rows.tiling import Shape, Tile, columns
+from tilewright.ops._rows.tiling import Shape, Tile, columns, hinted
 
 #: The real and the imaginary part.
 Complex = tuple[Tile, Tile]
@@ -79,7 +78,7 @@ def _fft(x: Array, inverse: bool, divides: bool) -> Iterator[Array]:
 
 
 def _for_tile(kernel: tw.kernel, tile: tuple[int, int]) -> Any:
-    return with_warp_groups(kernel, tw.cdiv(math.prod(tile), _FEWEST_POINTS))
+    return hinted(kernel, num_warp_groups=tw.cdiv(math.prod(tile), _FEWEST_POINTS))
 
 
 @_fft.gradient

@@ -12,8 +12,7 @@ import tilewright as tw
 from tilewright.ops._arrays import FLOATS, Array, Int, dtype_of, empty, power_of_two, round_up, sum_dtype
 from tilewright.ops._checks import check
 from tilewright.ops._operator import operator
-from tilewright.ops._rows.passes import with_warp_groups
-from tilewright.ops._rows.tiling import Tile, launch_next
+from tilewright.ops._rows.tiling import Tile, hinted, launch_next
 
 _MOST_STREAMS = 8
 #: The tokens and the depth of a step of the projection, and the most blocks that share its depth.
@@ -152,7 +151,7 @@ def _normalised(mix: Tile, axis: int, eps: Tile) -> Tile:
 def _launch_on_streams(kernel: Any, residual: Array, *arrays: Array) -> None:
     tokens, n, width = residual.shape
     part = _WIDE if tokens * width > _NARROW * tw.device(residual).processors else _NARROW
-    launch_next(with_warp_groups(kernel, 1), (tokens, tw.cdiv(width, part)), residual, *arrays, n, part)
+    launch_next(hinted(kernel, num_warp_groups=1), (tokens, tw.cdiv(width, part)), residual, *arrays, n, part)
 
 
 def _own_streams(residual: Array, n: int, width: int) -> tuple[Tile, ...]:

@@ -7,12 +7,11 @@ cache. If such rows are too few to fill the device, blocks share each, and the t
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import tilewright as tw
 from tilewright.ops._arrays import Array, dtype_of, empty, sum_dtype
-from tilewright.ops._rows.tiling import Tile, Tiling, launch_next, widened
+from tilewright.ops._rows.tiling import Tile, Tiling, hinted, launch_next, widened
 
 #: "whole", "both", or of two launches the "first" or the "second".
 Passes = tw.Constant[str]
@@ -31,7 +30,7 @@ def blocks_for(x: Array, tiling: Tiling) -> int:
 def launch_passes(kernel: Any, tiling: Tiling, x: Array, *args: Any, writes_rows: bool = True) -> None:
     """`x` is a matrix, or a stack of them. After `args` the kernel takes what `Rows` does."""
     blocks, tile = blocks_for(x, tiling), (1, tiling.rows, tiling.width)[-x.ndim :]
-    kernel = with_warp_groups(kernel, tiling.warp_groups) if tiling.warp_groups else kernel
+    kernel = hinted(kernel, num_warp_groups=tiling.warp_groups) if tiling.warp_groups else kernel
     if tiling.is_whole:
         launch_next(kernel, (blocks,), x, *args, None, tile, "whole")
         return
@@ -44,11 +43,6 @@ def launch_passes(kernel: Any, tiling: Tiling, x: Array, *args: Any, writes_rows
     parts = empty(x, (_LONGEST_SUMMARY, blocks * tiling.rows, shares), sum_dtype(dtype_of(x)))
     kernel[blocks, shares](x, *args, parts, tile, "first")
     launch_next(kernel, (blocks, shares if writes_rows else 1), x, *args, parts, tile, "second")
-
-
-@cache
-def with_warp_groups(kernel: Any, count: int) -> Any:
-    return kernel.replace_hints(num_warp_groups=count)
 
 
 def own_rows(x: Array, tile: tuple[int, ...]) -> Any:

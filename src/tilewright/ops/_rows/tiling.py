@@ -1,7 +1,7 @@
 """Arrays as rows, and rows as tiles."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import tilewright as tw
@@ -81,6 +81,12 @@ def _tiling(length: int, rows: int, widest: int, piece: int, fewest: int) -> Til
         return Tiling(rows, piece // rows, False, 1 if rows > 1 else None)
     usual = _FEWEST_ELEMS // (4 if is_short else 1) // power_of_two(width)
     return Tiling(max(power_of_two(-(-fewest // width)) if fewest else usual, rows), width, True)
+
+
+@cache
+def hinted(kernel: tw.kernel, **hints: int | None) -> tw.kernel:
+    """Always the same kernel for the same hints, so that its launches stay warm."""
+    return kernel.replace_hints(**hints)
 
 
 def launch_next(kernel: Any, grid: tuple[int, ...], *args: Any) -> None:
